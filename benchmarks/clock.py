@@ -1,11 +1,10 @@
 """Our clock against a server of known speed that misreports itself, and what the client costs for each token."""
 
 import argparse
-import multiprocessing
 import statistics
 import time
 
-from benchmarks.paced_server import Pace, paced_server
+from benchmarks.paced_server import Pace, in_its_own_process
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.open import open_engine
 from perfdoctor.settings.command import Command
@@ -13,25 +12,19 @@ from perfdoctor.settings.command import Command
 TARGET_PERCENT = 2.0
 
 
-def serve(pace: Pace, ports) -> None:
-    server = paced_server(pace)
-    ports.put(server.server_port)
-    server.serve_forever()
+def client_of(url: str):
+    engine = open_engine(Command("endpoint", url=url))
+    engine.start(lambda *_: None, lambda _: None)
+    return engine
 
 
 def measure(pace: Pace, tokens: int, repeats: int) -> tuple[float, float]:
     """The median rate, and the client's CPU seconds for each token."""
-    ports = multiprocessing.Queue()
-    server = multiprocessing.Process(target=serve, args=(pace, ports), daemon=True)
-    server.start()
-    try:
-        engine = open_engine(Command("endpoint", url=f"http://127.0.0.1:{ports.get(timeout=60)}"))
-        engine.start(lambda *_: None, lambda _: None)
+    with in_its_own_process(pace) as url:
+        engine = client_of(url)
         cpu = time.process_time()
         answers = [engine.ask(Request("Hello", tokens), lambda *_: None) for _ in range(repeats)]
         cpu = time.process_time() - cpu
-    finally:
-        server.terminate()
     return statistics.median(1 / answer.token_seconds for answer in answers), cpu / tokens / repeats
 
 

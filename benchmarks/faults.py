@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,8 +18,10 @@ from typing import Any
 import psutil
 
 from benchmarks.planted import FAULTS, HARMLESS, Trial, trials
+from benchmarks.slow_loads import loading_slowly
 from benchmarks.trained_model import trained_model
-from perfdoctor.analysis.ratios import compare_runs, level
+from perfdoctor.analysis.figures.ratios import compare_runs, level
+from perfdoctor.analysis.outcomes import best_command
 from perfdoctor.demo.install import matched_engines
 from perfdoctor.demo.model import demo_model, write_model
 from perfdoctor.measure.job import Job
@@ -28,8 +30,8 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.store import open_recording
 from perfdoctor.settings.edit import with_change
-from perfdoctor.settings.parse import parse_run
-from perfdoctor.settings.profiles import dump_profile, load_profile
+from perfdoctor.settings.parsing.line import parse_run
+from perfdoctor.workloads.profiles import dump_profile, load_profile
 
 CORES = psutil.cpu_count(logical=False) or 1
 
@@ -43,6 +45,7 @@ class Outcome:
     loss: float  # a whole answer's time with the fault, over its time without
     regained: float
     seconds: float
+    loads: int
     confirmed: list[str]
 
 
@@ -52,6 +55,8 @@ class Setup:
     models: dict[str, Path]
     draft: Path
     folder: Path
+    slow_bin: Path  # the same programs as perfdoctor is given them
+    flags: list[str]
 
     def line(self, trial: Trial, faulty: bool) -> str:
         first = trial.faults[0]
@@ -85,11 +90,12 @@ def run_trial(setup: Setup, trial: Trial, number: int) -> Outcome:
         profile.request["repeat_penalty"] = 1.0
     profile_path, out = setup.folder / f"{number}.toml", setup.folder / str(number)
     profile_path.write_text(dump_profile(profile), encoding="utf-8")
-    command = [sys.executable, "-m", "perfdoctor", "compare", "--json", "--python", setup.python, "--out", str(out)]
-    command += ["--profile", str(profile_path), "--seed", str(number)]
-    command += ["--run", setup.line(trial, faulty=True), "--name", "faulty"]
+    given = replace(setup, bin=setup.slow_bin)
+    command = [sys.executable, "-m", "perfdoctor", "compare", "--json", "--python", given.python, "--out", str(out)]
+    command += ["--profile", str(profile_path), "--seed", str(number), *setup.flags]
+    command += ["--run", given.line(trial, faulty=True), "--name", "faulty"]
     if trial.with_reference:
-        command += ["--run", setup.line(trial, faulty=False), "--name", "reference"]
+        command += ["--run", given.line(trial, faulty=False), "--name", "reference"]
     began = time.monotonic()
     result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
     seconds = time.monotonic() - began
@@ -103,7 +109,8 @@ def run_trial(setup: Setup, trial: Trial, number: int) -> Outcome:
     loss, regained = audit(setup, trial, profile, result, out)
     names = "+".join(fault.name for fault in trial.faults)
     accused = sum(word in touched for word in words)
-    return Outcome(names, len(words), found, accused, loss, regained, seconds, [f["cause"] for f in confirmed])
+    loads = len({load.process for run in open_recording(out).runs for load in run.loads})
+    return Outcome(names, len(words), found, accused, loss, regained, seconds, loads, [f["cause"] for f in confirmed])
 
 
 def audit(setup: Setup, trial: Trial, profile: Profile, result: dict[str, Any], out: Path) -> tuple[float, float]:
@@ -114,10 +121,10 @@ def audit(setup: Setup, trial: Trial, profile: Profile, result: dict[str, Any], 
         "healthy": with_change(parse_run(setup.line(trial, faulty=False), setup.python), cure),
     }
     if printed := [fixed["command"] for fixed in result["fixed"] if fixed["run"] == "faulty"]:
-        (change,) = [e.change for e in open_recording(out).experiments if (e.cause, e.run) == ("fixed", "faulty")]
-        changed = with_change(faulty, change)
+        changed = with_change(faulty, best_command(open_recording(out), "faulty").change)
+        line = printed[0].replace(str(setup.slow_bin), str(setup.bin))
         # A request field has no place in a command line.
-        commands["fixed"] = changed if "\n" in printed[0] else parse_run(printed[0], setup.python)
+        commands["fixed"] = changed if "\n" in line else parse_run(line, setup.python)
     with Job(Plan("compare", commands, profile, budget=600, out=out.with_suffix(".audit"), quiet=True)) as job:
         recording = job.recording
         job.measure(list(commands), "audit", lambda: len(recording.slices) >= 20 * len(commands), seconds=20)
@@ -143,7 +150,8 @@ def report(outcomes: list[Outcome]) -> None:
         end=" ",
     )
     print(f"each capped at 100%; 90% or more in {sum(r >= 0.9 for r in regained)} of {count} (target 90%)")
-    print(f"median trial: {median(outcome.seconds for outcome in outcomes):.0f} s (target 60)")
+    print(f"median trial: {median(outcome.seconds for outcome in outcomes):.0f} s (target 60, with quick loads)")
+    print(f"median loads: {median(outcome.loads for outcome in outcomes):g}")
 
 
 def main() -> None:
@@ -152,12 +160,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=list(FAULTS), nargs="+", help="keep the trials that plant one of these")
     parser.add_argument("--keep", type=Path, help="a new folder for the recordings")
+    parser.add_argument("--load", type=float, default=0, metavar="SECONDS", help="slower loads, and one at a time")
+    parser.add_argument("--budget", help="of each trial; by default, perfdoctor's own")
     arguments = parser.parse_args()
+    flags = ["--one-at-a-time"] * bool(arguments.load) + (["--budget", arguments.budget] if arguments.budget else [])
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         models = {"synthetic": demo_model(), "trained": trained_model()}
-        setup = Setup(matched_engines() / "bin", models, write_model(folder / "draft.gguf", layers=2, seed=1), folder)
+        programs, draft = matched_engines() / "bin", write_model(folder / "draft.gguf", layers=2, seed=1)
+        setup = Setup(programs, models, draft, folder, loading_slowly(programs, arguments.load, folder / "bin"), flags)
         outcomes = []
         for number, trial in enumerate(trials(arguments.trials, arguments.seed)):
             if not arguments.only or any(fault.name in arguments.only for fault in trial.faults):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.slow_loads import loading_slowly
 from perfdoctor.demo.cache import alone_with, cache_folder
 from perfdoctor.demo.install import matched_engines, programs_in
 from perfdoctor.demo.model import demo_model, write_model
@@ -25,6 +26,7 @@ def parser_for(description: str | None, name: str) -> argparse.ArgumentParser:
     parser.add_argument("--model", type=Path, help="a GGUF file (default: the demo's)")
     parser.add_argument("--slower-model", type=Path, help="with --model: one that is about a tenth slower")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--load", type=float, default=0, metavar="SECONDS", help="make every load this much slower")
     parser.add_argument("--raw", type=Path, default=cache_folder() / "benchmarks" / f"{name}.jsonl")
     return parser
 
@@ -34,7 +36,8 @@ class Bench:
     arguments: argparse.Namespace
 
     def __post_init__(self) -> None:
-        self.programs = self.arguments.llama_cpp or programs_in(matched_engines())
+        programs = self.arguments.llama_cpp or programs_in(matched_engines())
+        self.programs = loading_slowly(programs, self.arguments.load, self.arguments.raw.with_suffix(".bin"))
         self.model = self.arguments.model or demo_model()
         self.arguments.raw.parent.mkdir(parents=True, exist_ok=True)
         self.arguments.raw.write_text("")

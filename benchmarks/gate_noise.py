@@ -7,8 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from perfdoctor.analysis.gate_rules import BASELINE, CANDIDATE
-from perfdoctor.analysis.readings import pair_up, readings
+from perfdoctor.analysis.figures.readings import pair_up, readings
+from perfdoctor.record.gate import BASELINE, CANDIDATE
 from perfdoctor.record.recording import Answer, Load, Recording, Run, Slice
 
 SIDES = (BASELINE, CANDIDATE)

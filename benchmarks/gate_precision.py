@@ -15,10 +15,13 @@ import time
 from pathlib import Path
 
 from benchmarks.gate_bench import Bench, against_target, parser_for, run_gate
-from perfdoctor.analysis.readings import pair_up, readings
+from perfdoctor.analysis.figures.ratios import compare_runs
+from perfdoctor.analysis.figures.readings import pair_up, readings
 from perfdoctor.record.store import open_recording
 
 SCHEDULES = ("side-by-side", "one-at-a-time")
+_BARE = "one-at-a-time without the yardstick"
+_TARGETS = {"side-by-side": 0.1, "one-at-a-time": 1 / 3}
 _TOKENS = 128
 
 
@@ -61,6 +64,13 @@ def reference(bench: Bench, slower: Path, seconds: float) -> float:
     return trial.ratio
 
 
+def without_yardstick(folder: Path) -> float:
+    recording = open_recording(folder)
+    for piece in recording.slices:
+        piece.yardstick_ms = None
+    return compare_runs(recording, "candidate", "baseline", "gen_tps").ratio
+
+
 def rms(ratios: list[float], truth: float | None) -> float:
     logs = [math.log(ratio) for ratio in ratios]
     return (
@@ -77,6 +87,7 @@ def main() -> None:
     parser.add_argument("--reference-seconds", type=float, default=90)
     parser.add_argument("--cases", nargs="+", choices=("self", "slowdown"), default=["self", "slowdown"])
     parser.add_argument("--schedules", nargs="+", choices=SCHEDULES, default=list(SCHEDULES))
+    parser.add_argument("--keep", type=Path, help="a new folder for the recordings")
     arguments = parser.parse_args()
     if arguments.trials < 2:
         parser.error("--trials must be at least 2")
@@ -93,8 +104,12 @@ def main() -> None:
             seen = {}
             for schedule in arguments.schedules:
                 lines = bench.server(bench.model), bench.server(model)
-                trial = run_gate(*lines, arguments.seconds, seed, "--no-early-stop", f"--{schedule}")
-                seen[schedule] = trial.ratio, trial.wall
+                with tempfile.TemporaryDirectory() as temporary:
+                    out = Path(arguments.keep or temporary) / f"{case}-{schedule}-{seed}"
+                    trial = run_gate(*lines, arguments.seconds, seed, "--no-early-stop", f"--{schedule}", out=out)
+                    seen[schedule] = trial.ratio, trial.wall
+                    if schedule == "one-at-a-time":
+                        seen[_BARE] = without_yardstick(out), trial.wall
             seen["llama-bench"] = pairs.ratio(model, max(wall for _, wall in seen.values()))
             for method, (ratio, wall) in seen.items():
                 results.setdefault((case, method), []).append((ratio, wall))
@@ -107,14 +122,12 @@ def main() -> None:
         ratios, walls = zip(*results[case, "llama-bench"], strict=True)
         theirs = rms(list(ratios), truth if case == "self" else None)
         print(f"{case}, llama-bench: RMS {theirs:.2%} in {statistics.fmean(walls):.1f} s a trial")
-        for schedule in arguments.schedules:
+        for schedule in (method for of, method in results if of == case and method != "llama-bench"):
             ratios, walls = zip(*results[case, schedule], strict=True)
             ours = rms(list(ratios), truth)
             figure = f"RMS {ours:.2%} in {statistics.fmean(walls):.1f} s a trial, {ours / theirs:.2f} of llama-bench's"
-            if schedule == "side-by-side":
-                met &= against_target(
-                    f"{case}, {schedule}", figure, "0.2, or under 1%", ours <= theirs / 5 or ours < 0.01
-                )
+            if target := _TARGETS.get(schedule):
+                met &= against_target(f"{case}, {schedule}", figure, f"{target:.2f}", ours <= target * theirs)
             else:
                 print(f"{case}, {schedule}: {figure}")
     print(f"raw results: {arguments.raw}")

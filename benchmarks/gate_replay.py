@@ -16,10 +16,11 @@ from typing import Any
 
 from benchmarks.gate_bench import Bench, against_target, parser_for, run_gate
 from benchmarks.gate_noise import replay, save_noise
-from perfdoctor.analysis.gate import decide
-from perfdoctor.analysis.gate_rules import BASELINE, CANDIDATE, TOLERANCES, Rules, Verdict
-from perfdoctor.analysis.ratios import compare_runs
-from perfdoctor.analysis.readings import pair_up, readings
+from perfdoctor.analysis.figures.ratios import compare_runs
+from perfdoctor.analysis.figures.readings import pair_up, readings
+from perfdoctor.gate.decision import decide
+from perfdoctor.gate.rules import TOLERANCES, Rules
+from perfdoctor.record.gate import BASELINE, CANDIDATE, Verdict
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.store import open_recording
 

@@ -8,7 +8,7 @@ from statistics import median
 
 from gguf import GGUFReader
 
-from perfdoctor.probes.gguf import read_model
+from perfdoctor.probes.model.gguf import read_model
 from tests.probes.models import mixture
 
 TARGET = 20

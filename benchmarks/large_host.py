@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from perfdoctor.demo.install import matched_engines
-from perfdoctor.probes.sampler import Sampler
+from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.store import Writer
 from tests.probes.models import mixture
@@ -24,7 +24,7 @@ from tests.probes.trees import large_host
 CHECK = """
 import functools, pathlib, sys
 from perfdoctor.cli.main import main
-from perfdoctor.measure import check
+from perfdoctor.machine import check
 check.run_check = functools.partial(check.run_check, root=pathlib.Path(sys.argv.pop(1)))
 main()
 """

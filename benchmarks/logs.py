@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ import psutil
 SECONDS_PER_100_MB, MEMORY_MB = 10, 150
 GROWTH = 1.5  # allowed on top of the size's own ratio
 LOAD = Path(__file__).parents[1] / "tests" / "logs" / "recorded" / "server-9222.log"
+OLLAMA = LOAD.parents[1] / "written" / "ollama-2025.log"
 
 
 def requests(rng: random.Random) -> Iterator[str]:
@@ -62,6 +64,26 @@ def reloads(rng: random.Random) -> Iterator[str]:
         yield whole
 
 
+def ollama(rng: random.Random) -> Iterator[str]:
+    """Weeks of a service's journal: request lines, a client that polls, and a load now and then."""
+    load = OLLAMA.read_text("utf-8")
+    now = datetime(2026, 1, 1)
+    while True:
+        yield load
+        for _ in range(500):
+            took = rng.uniform(0.2, 30)
+            now += timedelta(seconds=took + rng.uniform(0, 5))
+            start = f"{now:%b %d %H:%M:%S} box ollama[7]: [GIN] {now:%Y/%m/%d - %H:%M:%S} | 200 |"
+            yield f'{start} {took:12.9f}s |       127.0.0.1 | POST     "/api/chat"\n'
+            yield f'{start} {rng.uniform(20, 900):11.3f}µs |       127.0.0.1 | GET      "/api/ps"\n'
+
+
+def ollama_reloads(rng: random.Random) -> Iterator[str]:
+    whole = OLLAMA.read_text("utf-8")
+    while True:
+        yield whole
+
+
 def tables(rng: random.Random) -> Iterator[str]:
     """llama-bench, run again and again."""
     head = "| model | size | params | backend | ngl | test | t/s |\n| --- | ---: | ---: | --- | --: | ---: | ---: |\n"
@@ -78,7 +100,8 @@ def junk(rng: random.Random) -> Iterator[str]:
 
 
 KINDS: dict[str, Callable[[random.Random], Iterator[str]]] = {
-    kind.__name__.replace("_", "-"): kind for kind in (requests, one_line, docker_json, reloads, tables, junk)
+    kind.__name__.replace("_", "-"): kind
+    for kind in (requests, one_line, docker_json, reloads, ollama, ollama_reloads, tables, junk)
 }
 
 
@@ -103,7 +126,10 @@ def diagnose(path: Path) -> tuple[float, float]:
                 continue
         seconds = time.perf_counter() - started
         output.seek(0)
-        if process.returncode or not any(run["facts"]["gen_tps"] for run in json.load(output)["runs"]):
+        if process.returncode or not any(
+            run["wait"]["requests"] or run["wait"]["loads"] or run["facts"]["gen_tps"]
+            for run in json.load(output)["runs"]
+        ):
             sys.exit(f"diagnose did not read {path.name}")
     return seconds, peak / 1e6
 

@@ -1,6 +1,8 @@
 """An OpenAI-compatible server of known speed, which claims to be ten times as fast."""
 
+import contextlib
 import json
+import multiprocessing
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +25,18 @@ class Pace:
         time.sleep(max(0.0, at - self.now()))
         write()
 
+    def refusal(self) -> tuple[int, dict[str, str]] | None:
+        """A status and headers for this prompt, in place of an answer."""
+        return None
+
+    def lines(self, tokens: int, chat: bool):
+        for seconds, event in _events(self, tokens, chat):
+            yield seconds, f"data: {json.dumps(event)}\n\n".encode()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
 
 def paced_server(pace: Pace) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
@@ -43,13 +57,35 @@ def paced_server(pace: Pace) -> ThreadingHTTPServer:
 
         def do_POST(self) -> None:
             began, body = pace.now(), json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.admit(["/v1/chat/completions", *([] if pace.chat_only else ["/v1/completions"])]):
+            if refusal := pace.refusal():
+                self.send_response(refusal[0])
+                for header in refusal[1].items():
+                    self.send_header(*header)
+                self.end_headers()
+            elif self.admit(["/v1/chat/completions", *([] if pace.chat_only else ["/v1/completions"])]):
                 pace.bodies.append(body)
-                for seconds, event in _events(pace, body["max_tokens"], "messages" in body):
-                    line = f"data: {json.dumps(event)}\n\n".encode()
+                for seconds, line in pace.lines(body["max_tokens"], "messages" in body):
                     pace.deliver(began + seconds, lambda line=line: self.wfile.write(line))
 
-    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    return _Server(("127.0.0.1", 0), Handler)
+
+
+@contextlib.contextmanager
+def in_its_own_process(pace: Pace):
+    """Yields its URL."""
+    ports = multiprocessing.Queue()
+    server = multiprocessing.Process(target=_serve, args=(pace, ports), daemon=True)
+    server.start()
+    try:
+        yield f"http://127.0.0.1:{ports.get(timeout=60)}"
+    finally:
+        server.terminate()
+
+
+def _serve(pace: Pace, ports) -> None:
+    server = paced_server(pace)
+    ports.put(server.server_port)
+    server.serve_forever()
 
 
 def _events(pace: Pace, tokens: int, chat: bool):

@@ -15,10 +15,10 @@ from perfdoctor.demo.install import matched_engines
 from perfdoctor.demo.model import demo_model
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.open import open_engine
-from perfdoctor.probes.sampler import Sampler
+from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.store import Writer
-from perfdoctor.settings.parse import default_command
+from perfdoctor.settings.parsing.line import default_command
 
 
 class Switched:

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -17,6 +19,16 @@ def session_data_folder(tmp_path_factory):
         patch.setenv("PERFDOCTOR_TRACEBACK", "1")  # or a crash would pass for a refusal: both exit with 2
         patch.setenv("PERFDOCTOR_DATA", str(tmp_path_factory.mktemp("data")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_ollama(tmp_path_factory):
+    """The machine's own Ollama is left alone: its address is a port that is held here and never answers."""
+    with socket.socket() as held, pytest.MonkeyPatch.context() as patch:
+        held.bind(("127.0.0.1", 0))
+        patch.setenv("OLLAMA_HOST", f"127.0.0.1:{held.getsockname()[1]}")
+        patch.setenv("OLLAMA_MODELS", str(tmp_path_factory.mktemp("no-models")))
         yield
 
 

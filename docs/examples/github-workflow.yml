@@ -16,20 +16,20 @@ jobs:
         include:
           - { runner: ubuntu-24.04, cmake: "" }
           - { runner: ubuntu-24.04-arm, cmake: "" }
-          - { runner: macos-14, cmake: "-DGGML_METAL=OFF" }
+          - { runner: macos-15, cmake: "-DGGML_METAL=OFF" }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           ref: ${{ github.event.pull_request.base.sha }}
           path: baseline
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           path: candidate
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           repository: ${{ vars.PERFDOCTOR_REPOSITORY }}
           path: perfdoctor
@@ -47,7 +47,7 @@ jobs:
           done
 
       - id: model
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: model.gguf
           key: model-${{ vars.MODEL_URL }}
@@ -67,7 +67,7 @@ jobs:
           fail-on: likely
 
       - if: ${{ !cancelled() && steps.gate.outputs.reports }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: performance-${{ matrix.runner }}
           path: ${{ steps.gate.outputs.reports }}

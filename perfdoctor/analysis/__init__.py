@@ -1,1 +1,1 @@
-"""Statistics, differences and verdicts, computed from a recording alone."""
+"""A recording to its result: differences, findings, the account and the verdict."""

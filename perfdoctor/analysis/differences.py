@@ -7,6 +7,7 @@ from typing import Any
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.record.result import Difference, RunSummary
+from perfdoctor.settings.descriptions import about
 
 # The same number of layers can be asked for in many ways; the placement says what came of it.
 _SHOWN_SETTINGS = [name for name in SETTINGS if name != "gpu_layers"]
@@ -15,7 +16,9 @@ _SPEED_ONLY = {"gpu_layers", "n_threads", "n_threads_batch", "n_batch", "n_ubatc
 
 def differences(runs: list[RunSummary]) -> list[Difference]:
     # A URL's line shows none of its flags, so what it lacks is unknown rather than unset.
-    facts = {run.name: replace(run.facts, command=None) if run.engine == "endpoint" else run.facts for run in runs}
+    facts = {
+        run.name: replace(run.facts, command=None) if about(run.engine).source == "url" else run.facts for run in runs
+    }
     if len(facts) < 2:
         return []
     found = [_setting(name, facts) for name in _SHOWN_SETTINGS]

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
+from perfdoctor.analysis.claims import against_faster_runs, with_seconds
+from perfdoctor.analysis.fixes import asking, fix_for
 from perfdoctor.causes.catalogue import all_causes
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.record.errors import UserError
 from perfdoctor.record.finding import FLAGGED, Finding, Unchecked
-from perfdoctor.settings.render import spell
+from perfdoctor.settings.descriptions import about
 
 _TIERS = {"confirmed": 0, "likely": 1, "possible": 1, "ruled-out": 2, "harmless": 3}
 _CHANCE_OF_A_HINT = 0.3
-_FRONT_ENDS = {"python": "Llama()", "python-server": "llama_cpp.server", "endpoint": "the server", "log": "the program"}
 
 
 def find(cases: list[Case], causes: list[Cause] | None = None) -> tuple[list[Finding], list[Unchecked]]:
@@ -21,21 +21,31 @@ def find(cases: list[Case], causes: list[Cause] | None = None) -> tuple[list[Fin
     for case in cases:
         if case.run.status == "skipped":
             continue
-        found: dict[str, Finding] = {}
         for cause in causes:
             answer = _judge(cause, case)
             if isinstance(answer, Lacks):
-                unchecked[cause.id, answer.reason] = Unchecked(cause.id, answer.reason)
+                reason = asking(case, answer.reason)
+                unchecked[cause.id, reason] = Unchecked(cause.id, reason)
             elif answer:
-                found[cause.id] = answer
-        for finding in found.values():
-            finding.root = _root_of(finding, found, follows_from)
-        findings += found.values()
+                findings.append(with_seconds(answer, cause, case))
+    findings = against_faster_runs(findings, cases, {cause.id for cause in causes if cause.slows in ("load", "queue")})
+    by_run: dict[str, dict[str, Finding]] = {}
+    for finding in findings:
+        by_run.setdefault(finding.run, {})[finding.cause] = finding
+    for finding in findings:
+        finding.root = _root_of(finding, by_run[finding.run], follows_from)
     return ranked(findings), list(unchecked.values())
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
-    """Proven findings first, then by expected cost. A root takes the best place of its group, and leads it."""
+    """Proven findings first, then by seconds. A root takes the best place of its group, and leads it."""
+    # One whose seconds are unknown is placed as if it took its share of as long a wait as the others.
+    waited = max((each.seconds / each.cost for each in findings if each.seconds and each.cost), default=1.0)
+
+    def place(finding: Finding) -> tuple[int, float]:
+        seconds = finding.cost * waited if finding.seconds is None else finding.seconds
+        return _TIERS[finding.status], -seconds * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
+
     standing = {(finding.run, finding.cause) for finding in findings if finding.status in FLAGGED}
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
@@ -45,13 +55,9 @@ def ranked(findings: list[Finding]) -> list[Finding]:
         groups.setdefault((finding.run, finding.root or finding.cause), []).append(finding)
     return [
         finding
-        for group in sorted(groups.values(), key=lambda group: min(map(_place, group)))
-        for finding in sorted(group, key=lambda finding: (finding.root is not None, _place(finding)))
+        for group in sorted(groups.values(), key=lambda group: min(map(place, group)))
+        for finding in sorted(group, key=lambda finding: (finding.root is not None, place(finding)))
     ]
-
-
-def _place(finding: Finding) -> tuple[int, float]:
-    return _TIERS[finding.status], -finding.cost * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
 
 
 def _judge(cause: Cause, case: Case) -> Finding | Lacks | None:
@@ -67,7 +73,7 @@ def _finding(cause: Cause, case: Case, suspicion: Suspicion) -> Finding:
     from_default = flagged and case.facts.origin.get(suspicion.setting or "") == "default"
     evidence = list(dict.fromkeys(suspicion.evidence))
     if from_default:
-        owner = case.facts.host_app or _FRONT_ENDS.get(case.engine, case.engine)
+        owner = case.facts.host_app or about(case.engine).title
         evidence.append(f"You never set {suspicion.setting}: this is the default of {owner}.")
     return Finding(
         cause=cause.id,
@@ -75,23 +81,14 @@ def _finding(cause: Cause, case: Case, suspicion: Suspicion) -> Finding:
         status=suspicion.status,
         summary=suspicion.summary,
         evidence=evidence,
-        fix=_fix(case, suspicion) or (cause.remedy if flagged else None),
+        fix=fix_for(case, suspicion, cause.remedy if flagged else None),
         cost=min(1.0, max(0.0, suspicion.cost)) if flagged else 0.0,
         from_default=from_default,
         behaviour=suspicion.behaviour,
-        open_reason=suspicion.settle,
+        open_reason=suspicion.settle and asking(case, suspicion.settle),
         changes=suspicion.changes,
+        seconds=suspicion.seconds and round(suspicion.seconds, 2),
     )
-
-
-def _fix(case: Case, suspicion: Suspicion) -> str:
-    spelt = None
-    if suspicion.changes:
-        try:
-            spelt = spell(suspicion.changes[0], case.engine, case.facts.flags, case.facts.host_app, case.facts.origin)
-        except UserError:
-            spelt = None  # this front end has no such setting; the advice or the remedy stands in
-    return "; ".join(part for part in (spelt, suspicion.advice) if part)
 
 
 def _root_of(finding: Finding, found: dict[str, Finding], follows_from: dict[str, tuple[str, ...]]) -> str | None:

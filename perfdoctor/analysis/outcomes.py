@@ -3,20 +3,19 @@
 import math
 from dataclasses import replace
 
+from perfdoctor.analysis.figures.ratios import shared_a_process
+from perfdoctor.analysis.fixes import where_it_goes
+from perfdoctor.analysis.one_story import is_stand_in
 from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge, judge_gain
-from perfdoctor.causes.catalogue import cause_by_id
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Experiment, Recording
 from perfdoctor.record.result import Fixed, LeftOut, RunSummary
 from perfdoctor.settings.render import spell
 
 SETTING_DIFFERS = "setting-differs"
-FIXED = "fixed"
-
-
-def is_stand_in(cause_id: str) -> bool:
-    cause = cause_by_id(cause_id)
-    return cause is not None and cause.proof == "closes-gap"
+FIXED, TOGETHER = "fixed", "together"
+STEADY_CLIENT = "a client that only adds to its history"
+PROVED_TOGETHER = "its change is in the command that was proved, but its own share is not known yet"
 
 
 def proof_of(recording: Recording, experiment: Experiment) -> Proof:
@@ -25,9 +24,11 @@ def proof_of(recording: Recording, experiment: Experiment) -> Proof:
 
 def with_experiments(recording: Recording, findings: list[Finding], runs: dict[str, RunSummary]) -> list[Finding]:
     by_key = {(finding.cause, finding.run): finding for finding in findings}
-    unknown = []
+    untested, unknown = dict(by_key), []
     for experiment in recording.experiments:
-        if experiment.cause == FIXED or experiment.run not in runs:
+        # Earlier releases could test a change against a control that already had it.
+        idle = experiment.state == "measured" and experiment.control == experiment.trial
+        if experiment.cause in (FIXED, TOGETHER) or experiment.run not in runs or idle:
             continue
         run, key = runs[experiment.run], (experiment.cause, experiment.run)
         proof = proof_of(recording, experiment)
@@ -38,11 +39,19 @@ def with_experiments(recording: Recording, findings: list[Finding], runs: dict[s
         elif experiment.kept or proof.outcome == "ruled-out":
             summary = "a setting in which a faster run differs"
             unknown.append(_proved(Finding(*key, "possible", summary), experiment, proof, run))
+    for run_name in runs:
+        if (whole := best_command(recording, run_name)) and whole.cause == TOGETHER:
+            untold = [e.cause for e in members(recording, whole) if not e.kept and (e.cause, e.run) in by_key]
+            for cause in untold:
+                now = by_key[cause, run_name]
+                was = untested.get((cause, run_name), now) if now.status == "ruled-out" else now
+                by_key[cause, run_name] = replace(was, open_reason=PROVED_TOGETHER)
     return [*by_key.values(), *unknown]
 
 
 def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSummary) -> Finding:
     change = spell(experiment.change, run.facts.front_end or run.engine, run.facts.flags, origin=run.facts.origin)
+    change = change or STEADY_CLIENT
     finding = replace(finding, effects=proof.effects, evidence=list(finding.evidence))
     if experiment.tried:
         tried = ", ".join(f"{name} ({gain - 1:+.0%})" for name, gain in experiment.tried.items())
@@ -54,6 +63,9 @@ def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSumm
             finding.open_reason = proof.reason or finding.open_reason
         if not is_stand_in(experiment.cause):
             finding.cost = min(finding.cost, _most_saved(proof))
+            # What failed, or has so far measured slower, is no advice.
+            if experiment.state == "crashed" or _looks_slower(proof):
+                finding.fix = finding.behaviour = None
         return finding
     if proof.outcome == "backfired":
         return replace(finding, status="possible", cost=0.0, fix=None, behaviour=None, open_reason=proof.reason)
@@ -67,9 +79,14 @@ def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSumm
     finding.cost = proof.saved
     finding.root, finding.behaviour = None, experiment.behaviour
     if not is_stand_in(experiment.cause):
-        finding.fix = change
+        if not experiment.change.steady_client:
+            finding.fix = where_it_goes(experiment.change, run.facts) or change
         finding.changes = [experiment.change]
     return finding
+
+
+def _looks_slower(proof: Proof) -> bool:
+    return not proof.is_trade and (proof.gain("gen_tps") < 1 / MATTERS["gen_tps"] or proof.saved < 0)
 
 
 def _most_saved(proof: Proof) -> float:
@@ -81,26 +98,71 @@ def _most_saved(proof: Proof) -> float:
 def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fixed]:
     commands = {run.name: run.command for run in recording.runs}
     fixed = []
-    for experiment in recording.experiments:
-        if experiment.cause != FIXED or experiment.run not in runs or _why_not_fixed(recording, experiment):
+    for run in runs.values():
+        if not (experiment := best_command(recording, run.name)):
             continue
-        proof, run = judge_gain(recording, experiment), runs[experiment.run]
-        kept = [e for e in recording.experiments if e.run == run.name and e.kept]
+        proof = judge_gain(recording, experiment)
         # Scaled from the run's own figures: the machine may have drifted since they were measured.
         rate, first = (
             run.gen_tps and run.gen_tps * proof.gain("gen_tps"),
             run.ttft_ms and run.ttft_ms / proof.gain("ttft_ms"),
         )
-        behaviour = list(dict.fromkeys(e.behaviour for e in kept if e.behaviour))
+        behaviour = list(dict.fromkeys(e.behaviour for e in members(recording, experiment) if e.behaviour))
         fixed.append(Fixed(run.name, commands.get(experiment.trial, ""), rate, first, proof.effects, behaviour))
     return fixed
+
+
+def best_command(recording: Recording, run: str) -> Experiment | None:
+    """The measure behind the command to hand back: of the changes that were kept, unless all together did better."""
+    ours = [experiment for experiment in recording.experiments if experiment.run == run]
+    lean = next((e for e in ours if e.cause == FIXED and not _why_not_fixed(recording, e)), None)
+    # With no time for that last measure, any proof against the user's own line on new processes will do.
+    others = [e for e in ours if (e.cause == TOGETHER or e.kept) and e.control == run and _stands(recording, e)]
+    gains = [(judge_gain(recording, experiment), experiment) for experiment in others]
+    if lean:
+        proof = judge_gain(recording, lean)
+        # A change that was never tried alone is missing from the lean command, but not for having failed.
+        untried = any(e.state == "pending" and e.cause not in (FIXED, TOGETHER, SETTING_DIFFERS) for e in ours)
+        gains = [(other, e) for other, e in gains if e.cause == TOGETHER]
+        gains = [(it, e) for it, e in gains if _surely_better(it, proof) or (untried and it.saved > proof.saved)]
+    return max(gains, key=lambda pair: pair[0].saved)[1] if gains else lean
+
+
+def members(recording: Recording, whole: Experiment) -> list[Experiment]:
+    """The single changes that make up this one, less those that were cleared."""
+    single = [e for e in recording.experiments if e.run == whole.run and e.cause not in (FIXED, TOGETHER)]
+    if whole.cause != TOGETHER:
+        return [experiment for experiment in single if experiment.kept and whole.change.holds(experiment.change)]
+    # A search may since have moved a change to another value.
+    within = [
+        e for e in single if whole.change.holds(e.change) or (e.tried and e.change.touched <= whole.change.touched)
+    ]
+    within = [experiment for experiment in within if not is_stand_in(experiment.cause)]
+    # Faults that mask each other are each cleared alone, although together they are proved.
+    return [experiment for experiment in within if proof_of(recording, experiment).outcome != "ruled-out"] or within
+
+
+def _stands(recording: Recording, experiment: Experiment) -> bool:
+    if experiment.state != "measured" or shared_a_process(
+        recording, experiment.trial, experiment.control, experiment.stage
+    ):
+        return False
+    harmful = any(proof_of(recording, member).outcome == "backfired" for member in members(recording, experiment))
+    return not harmful and judge_gain(recording, experiment).outcome == "confirmed"
+
+
+def _surely_better(one: Proof, other: Proof) -> bool:
+    ours, theirs = ({effect.metric: effect.as_gain() for effect in proof.effects} for proof in (one, other))
+    return any((ours[m].low or 0) > (theirs[m].high or math.inf) for m in SPEED if m in ours and m in theirs)
 
 
 def _why_not_fixed(recording: Recording, experiment: Experiment) -> str | None:
     if experiment.state != "measured":
         return experiment.reason or "not reached"
     proof = judge_gain(recording, experiment)
-    if not any(effect.metric in SPEED for effect in proof.effects):
+    if proof.makes_room:
+        return None
+    if not any(effect.metric in SPEED and effect.low for effect in proof.effects):
         return "the measurement was cut short"
     if proof.outcome in ("ruled-out", "backfired") or all(proof.gain(metric) < MATTERS[metric] for metric in SPEED):
         return "measured afresh, the changes together showed no gain"
@@ -111,8 +173,9 @@ def left_out(recording: Recording) -> list[LeftOut]:
     left = []
     for experiment in recording.experiments:
         if experiment.cause == FIXED:
-            reason = _why_not_fixed(recording, experiment)
+            reason = None if best_command(recording, experiment.run) else _why_not_fixed(recording, experiment)
         else:
-            reason = (experiment.reason or "not reached") if experiment.state in ("pending", "skipped") else None
+            owed = experiment.state in ("pending", "skipped") and experiment.cause != TOGETHER
+            reason = (experiment.reason or "not reached") if owed else None
         left += [LeftOut(experiment.cause, experiment.run, reason, experiment.cost_seconds)] if reason else []
     return left

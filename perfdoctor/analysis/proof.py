@@ -1,11 +1,12 @@
 """What an experiment's slices prove."""
 
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
-from perfdoctor.analysis.ratios import contrast, level
+from perfdoctor.analysis.figures.ratios import contrast, level
 from perfdoctor.record.finding import Effect
-from perfdoctor.record.recording import Experiment, Metric, Recording
+from perfdoctor.record.recording import OF_ROUNDS, Experiment, Metric, Recording
 
 # The least gain that is worth a user's attention.
 MATTERS: dict[Metric, float] = {"gen_tps": 1.03, "ttft_ms": 1.10, "peak_memory_mib": 1.10}
@@ -13,6 +14,7 @@ SPEED: tuple[Metric, ...] = ("gen_tps", "ttft_ms")
 ALPHA = 0.05
 TOO_WIDE = "the interval is still too wide to tell"
 _MOST_LOOKS = 1000
+_WORTH_A_TRADE, _KEPT_TOTAL = 1.5, 0.8
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Proof:
     losses: list[Metric] = field(default_factory=list)
     saved: float = 0.0  # share of a whole answer's time, by which a late first token and slow generation are ranked
     reason: str | None = None
+    is_trade: bool = False  # among several clients, a much sooner first token for slower later ones
+    makes_room: bool = False  # prompts that were cut now fit, whatever that does to the speed
 
     def gain(self, metric: Metric) -> float:
         return next((effect.as_gain().ratio for effect in self.effects if effect.metric == metric), 1.0)
@@ -60,7 +64,12 @@ def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
     gained, lost = set(proof.gains) & set(SPEED), set(proof.losses) & set(SPEED)
     counted = [metric for metric in SPEED if metric in gained or lost or proof.gain(metric) < 0.9]
     proof.saved = share_saved(recording, experiment, {metric: proof.gain(metric) for metric in counted})
-    if gained and proof.saved > 0:
+    if recording.profile and recording.profile.is_concurrent:
+        _weigh_the_trade(recording, experiment, proof)
+    if cut := _cuts_mended(recording, experiment):
+        proof.outcome, proof.saved, proof.makes_room = "confirmed", max(proof.saved, 0.5), True
+        proof.reason = f"{cut} prompts were cut or refused without the change, and none with it."
+    elif gained and proof.saved > 0:
         proof.outcome, proof.reason = "confirmed", None
     elif not unbounded and any(effect.metric == "gen_tps" for effect in proof.effects):
         proof.outcome, proof.reason = "ruled-out", None
@@ -69,11 +78,32 @@ def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
     return proof
 
 
+def _weigh_the_trade(recording: Recording, experiment: Experiment, proof: Proof) -> None:
+    """Slower tokens are the fair price of a sooner first one, so long as all clients together lose little."""
+    sides = recording, experiment.trial, experiment.control, experiment.stage
+    proof.effects += [effect for metric in OF_ROUNDS if (effect := _effect(*sides, metric))]
+    proof.is_trade = proof.gain("ttft_ms") >= _WORTH_A_TRADE and proof.gain("total_tps") >= _KEPT_TOTAL
+    if proof.is_trade:
+        proof.saved = max(proof.saved, share_saved(recording, experiment, {"ttft_ms": proof.gain("ttft_ms")}))
+
+
+def _cuts_mended(recording: Recording, experiment: Experiment) -> int:
+    """A prompt that is read whole takes longer than its stump, so this is counted and not timed."""
+    timed = [piece for piece in recording.slices if piece.stage == experiment.stage and piece.kind == "timed"]
+    before, after = (
+        [answer.cut for piece in timed if piece.run == name for answer in piece.answers]
+        for name in (experiment.control, experiment.trial)
+    )
+    return sum(before) if sum(before) > 1 and len(after) > 1 and not any(after) else 0
+
+
 def share_saved(recording: Recording, experiment: Experiment, gains: dict[Metric, float]) -> float:
     if not gains:
         return 0.0
     rate, first = (level(recording, experiment.control, metric, stage=experiment.stage) for metric in SPEED)
+    rounds = [piece for piece in recording.slices if piece.round and piece.stage == experiment.stage]
     tokens = recording.profile.gen_tokens if recording.profile else 1
+    tokens = round(fmean(answer.gen_tokens for answer in rounds[0].answers)) if rounds else tokens
     spent = {"gen_tps": 1000 * tokens / rate[0] if rate else 0.0, "ttft_ms": first[0] if first else 0.0}
     return sum(spent[metric] * (1 - 1 / gain) for metric, gain in gains.items()) / (sum(spent.values()) or 1.0)
 
@@ -85,18 +115,18 @@ def _shared_alpha(experiment: Experiment) -> float:
 
 def _surely_gains(recording: Recording, experiment: Experiment, metric: Metric) -> bool:
     alpha = _shared_alpha(experiment)
-    effect = _effect(recording, experiment.trial, experiment.control, experiment.stage, metric, alpha, wary=True)
+    effect = _effect(recording, experiment.trial, experiment.control, experiment.stage, metric, alpha)
     return effect is not None and (effect.as_gain().low or 0.0) > 1
 
 
 def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
     """In time a token, not as a ratio: a slower change shrinks the ratio of any fixed cost."""
     peer, stage, alpha = experiment.peer_control, experiment.stage, _shared_alpha(experiment)
-    before = _effect(recording, peer, experiment.control, stage, "gen_tps", alpha, wary=True)
-    after = _effect(recording, experiment.peer_trial, experiment.trial, stage, "gen_tps", alpha, wary=True)
+    before = _effect(recording, peer, experiment.control, stage, "gen_tps", alpha)
+    after = _effect(recording, experiment.peer_trial, experiment.trial, stage, "gen_tps", alpha)
     slowed = _effect(recording, peer, experiment.peer_trial, stage, "gen_tps")
     if not (before and before.low and before.high and after and after.low and after.high and slowed):
-        return Proof(reason="too few slices to tell")
+        return Proof(reason=TOO_WIDE)
     # The gap that the change leaves, in token times of the unchanged faster run.
     least, left, most = (max(0.0, (ratio - 1) * slowed.ratio) for ratio in (after.low, after.ratio, after.high))
     closed = Effect("gen_tps", before.ratio / (1 + left), before.low / (1 + most), before.high / (1 + least))
@@ -108,10 +138,9 @@ def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
 
 
 def _effect(
-    recording: Recording, run: str, against: str, stage: str, metric: Metric, alpha: float = ALPHA, wary: bool = False
+    recording: Recording, run: str, against: str, stage: str, metric: Metric, alpha: float = ALPHA
 ) -> Effect | None:
-    """`wary` allows for variation between processes where there were too few to measure it."""
     if not (found := contrast(recording, run, against, metric, stage)):
         return None
-    interval = found.interval(alpha, sequential=True, wary=wary, brief=True)
+    interval = found.interval(alpha, sequential=True, few_loads=True)
     return Effect(metric, interval.ratio, interval.low, interval.high)

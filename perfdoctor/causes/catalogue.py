@@ -12,10 +12,8 @@ from perfdoctor.causes.cause import Cause
 def causes_by_family() -> dict[str, list[Cause]]:
     families: dict[str, list[Cause]] = {}
     for path in sorted(Path(__file__).parent.glob("[a-z]*/[a-z]*.py")):
-        module = import_module(f"{__package__}.{path.parent.name}.{path.stem}")
-        # A file without a CAUSE holds what its family shares.
-        if isinstance(cause := getattr(module, "CAUSE", None), Cause):
-            families.setdefault(path.parent.name, []).append(cause)
+        if (family := path.parent.name) != "evidence":
+            families.setdefault(family, []).append(import_module(f"{__package__}.{family}.{path.stem}").CAUSE)
     return families
 
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+from perfdoctor.logs.rules import Signs, signs_in
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.host import Host
@@ -12,6 +14,7 @@ from perfdoctor.record.model import Model
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.samples import Sample
+from perfdoctor.settings.descriptions import Description, about
 
 
 @dataclass
@@ -34,6 +37,10 @@ class Case:
         return self.facts.front_end or self.run.engine
 
     @property
+    def about(self) -> Description:
+        return about(self.engine)
+
+    @property
     def generating(self) -> Sample | None:
         return self.run.usage.get("generation")
 
@@ -53,14 +60,25 @@ class Case:
         rate = self.run.gen_tps or self.facts.gen_tps
         return 1000 / rate if rate else None
 
+    @cached_property
+    def log(self) -> Signs:
+        return signs_in(tuple(line.text for line in self.facts.said))
+
+    @property
+    def has_log(self) -> bool:
+        return bool(self.facts.said)
+
+    def times(self, lines: list[str]) -> int:
+        """How often these lines, and those of their shape that were not kept, were printed."""
+        return sum(line.count for line in self.facts.said if line.text in lines)
+
     def said(self, pattern: str) -> list[str]:
-        """The engine's lines that match."""
+        """The engine's lines that match. Built-in causes read `log` instead."""
         search = re.compile(pattern).search
         return [line.text for line in self.facts.said if search(line.text)]
 
     def times_said(self, pattern: str) -> int:
-        search = re.compile(pattern).search
-        return sum(line.count for line in self.facts.said if search(line.text))
+        return self.times(self.said(pattern))
 
     def quote(self, *names: str) -> list[str]:
         """The lines that these facts were read from."""
@@ -90,6 +108,7 @@ class Suspicion:
     setting: str | None = None  # the field of Facts at fault, to tell a default from a choice
     behaviour: str | None = None
     settle: str | None = None  # for a hint: the log or command that would decide
+    seconds: float | None = None  # of the logged wait, where the cause can count them
 
 
 @dataclass
@@ -111,3 +130,6 @@ class Cause:
     follows_from: tuple[str, ...] = ()  # causes that this one is folded under when both are found
     # "closes-gap": the change has a cost of its own, so it is made to a faster run too, and is never kept.
     proof: Literal["gain", "closes-gap"] = "gain"
+    of_the_machine: bool = False  # runs that are measured together have it alike, whichever it is seen in
+    takes_memory: bool = False
+    slows: Literal["work", "prompt", "generation", "load", "queue"] = "work"  # the part of the wait; work is both rates

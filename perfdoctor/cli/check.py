@@ -1,17 +1,18 @@
 """perfdoctor check"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from perfdoctor.cli import options
-from perfdoctor.cli.output import exit_code
+from perfdoctor.cli.output import exit_code, print_json
 
 
 def check(
-    model: Annotated[Path | None, typer.Argument(help="A GGUF model, to see whether it fits.")] = None,
+    model: Annotated[
+        Path | None, typer.Argument(help="A GGUF file or the name of an Ollama model, to see whether it fits.")
+    ] = None,
     llama_cpp: options.LlamaCpp = None,
     python: options.Python = None,
     json_output: options.Json = False,
@@ -21,12 +22,12 @@ def check(
     """Check the machine and the installed engines, without a benchmark."""
     from rich.console import Console
 
-    from perfdoctor.measure.check import run_check
-    from perfdoctor.reports.check import check_json, print_checkup
+    from perfdoctor import api
+    from perfdoctor.reports.terminal.check import print_checkup
 
-    checkup = run_check(model, llama_cpp, python)
+    checkup = api.check(model, llama_cpp=llama_cpp, python=python)._checkup
     if json_output:
-        print(json.dumps(check_json(checkup), indent=1))
+        print_json(checkup.result, checkup)
     else:
         print_checkup(checkup, Console(highlight=False), verbose)
     # No cause describes an engine that does not start, and a pipeline that asks to fail must not pass with one.

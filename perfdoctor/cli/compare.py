@@ -1,18 +1,18 @@
-import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from perfdoctor.cli import options
-from perfdoctor.cli.output import exit_code, show
+from perfdoctor.cli.output import exit_code, invocation, show
 from perfdoctor.record.errors import UserError
 
 
 def compare(
-    model: Annotated[str | None, typer.Argument(help="A GGUF file.", show_default=False)] = None,
+    model: Annotated[
+        list[str] | None, typer.Argument(help="A GGUF file or an Ollama model; or several files.", show_default=False)
+    ] = None,
     run: Annotated[
         list[str] | None, typer.Option(metavar="COMMAND|URL", help="A line that you already type. Repeatable.")
     ] = None,
@@ -30,11 +30,19 @@ def compare(
     config: Annotated[list[Path] | None, typer.Option(help="The config file of each URL, in order.")] = None,
     api_key: Annotated[str | None, typer.Option(help="The key that the URLs ask for.")] = None,
     profile: options.Profile = "quick",
-    depth: options.Depth = None,
+    depth: Annotated[
+        list[str] | None, typer.Option(metavar="N,N", help="Tokens in the context before the prompt; several sweep.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="SETTING=A,B", help="One run a value, as in threads=2,4. Repeatable.")
+    ] = None,
+    clients: options.Clients = None,
+    turns: options.Turns = None,
     budget: options.Budget = None,
     no_early_stop: options.NoEarlyStop = False,
     no_experiments: options.NoExperiments = False,
     one_at_a_time: options.OneAtATime = None,
+    evict: options.Evict = False,
     seed: options.Seed = 0,
     out: options.Out = None,
     resume: options.Resume = None,
@@ -43,45 +51,47 @@ def compare(
     verbose: options.Verbose = False,
 ) -> None:
     """Measure a model in each front end, name the cause of a gap, and prove it."""
-    from perfdoctor.analysis.diagnosis import diagnose
-    from perfdoctor.measure.comparison import run_comparison
-    from perfdoctor.measure.job import Job
-    from perfdoctor.measure.resume import Typed, remember
-    from perfdoctor.measure.setup import Behind, plan_for
-    from perfdoctor.record.store import open_recording
+    from perfdoctor import api
+    from perfdoctor.measure.progress import Progress
 
-    settings = {
-        "n_threads": threads,
-        "n_threads_batch": threads,
-        "gpu_layers": gpu_layers,
-        "n_ctx": ctx_size,
-        "n_batch": batch_size,
-        "n_ubatch": ubatch_size,
-        "flash_attn": flash_attn,
-    }
-    chosen = {key: value for key, value in settings.items() if value is not None}
-    folder = str(llama_cpp) if llama_cpp else None
-    typed = Typed(model, run or [], name or [], folder, python, chosen, profile, depth, os.getcwd())
-    plan, typed = plan_for(typed, Behind(pid or [], log or [], config or [], api_key), out, resume)
-    plan.budget, plan.one_at_a_time, plan.seed = budget, one_at_a_time, seed
-    plan.invocation = shlex.join(["perfdoctor", *sys.argv[1:]])
-
-    job = Job(plan)
-    try:
-        with job:
-            remember(job.folder, job.recording, typed)
-            searched_in = Path(typed.llama_cpp) if typed.llama_cpp else None
-            run_comparison(job, searched_in, not no_experiments, not no_early_stop)
-    except KeyboardInterrupt:
-        job.progress.say(f"Interrupted. See what was measured with: perfdoctor diagnose {shlex.quote(str(job.folder))}")
-        raise typer.Exit(130) from None
-
-    # From the disk, where the secrets are gone.
-    result = diagnose(open_recording(job.folder))
+    compared = api.compare(
+        model,
+        run,
+        names=name,
+        llama_cpp=llama_cpp,
+        python=python,
+        threads=threads,
+        gpu_layers=gpu_layers,
+        ctx_size=ctx_size,
+        batch_size=batch_size,
+        ubatch_size=ubatch_size,
+        flash_attn=flash_attn,
+        pids=pid,
+        logs=log,
+        configs=config,
+        api_key=api_key,
+        profile=profile,
+        depth=depth,
+        vary=vary,
+        clients=clients,
+        turns=turns,
+        budget=budget,
+        early_stop=not no_early_stop,
+        experiments=not no_experiments,
+        one_at_a_time=one_at_a_time,
+        evict=evict,
+        seed=seed,
+        out=out,
+        resume=resume,
+        progress=True,
+        invocation=invocation(),
+    )
+    result, folder = compared._result, out or compared.folder
+    say = Progress(lambda: 0.0, quiet=False).say
     show(result, json_output, verbose)
-    job.progress.say(f"Recording: {job.folder}")
+    say(f"Recording: {folder}")
     if result.left_out or any(finding.open_reason and finding.effects for finding in result.findings):
-        job.progress.say(f"Go on with: perfdoctor compare --resume {shlex.quote(str(job.folder))}")
+        say(f"Go on with: perfdoctor compare --resume {shlex.quote(str(folder))}")
     if not any(summary.gen_tps for summary in result.runs):
         raise UserError("No run could be measured. The reason stands beside each run.")
     raise typer.Exit(exit_code(result, fail_on))

@@ -31,7 +31,7 @@ def demo(
     from perfdoctor.demo.cache import cache_folder
     from perfdoctor.demo.install import matched_engines, programs_in, python_in
     from perfdoctor.demo.model import demo_model
-    from perfdoctor.settings.profiles import load_profile
+    from perfdoctor.workloads.profiles import load_profile
 
     load_profile(profile)  # a misspelt name should not cost a download
     prefix, model = matched_engines(), demo_model()
@@ -43,4 +43,4 @@ def demo(
         f"To remove both, delete {shlex.quote(str(cache_folder()))}",
         file=sys.stderr,
     )
-    compare(model=str(model), llama_cpp=programs_in(prefix), python=str(python_in(prefix)), **flags)
+    compare(model=[str(model)], llama_cpp=programs_in(prefix), python=str(python_in(prefix)), **flags)

@@ -1,19 +1,22 @@
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from perfdoctor.cli import options
+from perfdoctor.cli.output import invocation
 from perfdoctor.record.errors import EngineError, UserError
 
-Side = Annotated[str, typer.Option(metavar="COMMAND|URL|RECORDING", help="A line that you type, or a saved run.")]
+Side = Annotated[
+    str, typer.Option(metavar="COMMAND|URL|RECORDING", help="A line that you type, a saved run, or latest.")
+]
 SideRun = Annotated[str | None, typer.Option(metavar="NAME", help="Which run of that saved recording.")]
 Tolerance = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="[METRIC=]PERCENT", help="Repeatable. Defaults: generation=5, first-token=15, memory=10; or =off."
+        metavar="[METRIC=]PERCENT",
+        help="Repeatable. Defaults: generation=5, first-token=15, memory=10, "
+        "and with clients total=5, p95=15; or =off.",
     ),
 ]
 MinRatio = Annotated[
@@ -32,7 +35,9 @@ Workload = Annotated[
 def gate(
     baseline: Side,
     candidate: Side,
-    model: Annotated[str | None, typer.Argument(help="A GGUF file, for lines without one.", show_default=False)] = None,
+    model: Annotated[
+        str | None, typer.Argument(help="A GGUF file or Ollama model, for lines without one.", show_default=False)
+    ] = None,
     tolerance: Tolerance = None,
     min_ratio: MinRatio = None,
     fail_on: FailOn = None,
@@ -40,11 +45,14 @@ def gate(
     no_early_stop: options.NoEarlyStop = False,
     profile: Workload = None,
     depth: options.Depth = None,
+    clients: options.Clients = None,
+    turns: options.Turns = None,
     python: options.Python = None,
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
     ctx_size: options.CtxSize = None,
     one_at_a_time: options.OneAtATime = None,
+    evict: options.Evict = False,
     seed: options.Seed = 0,
     out: options.Out = None,
     baseline_run: SideRun = None,
@@ -63,29 +71,47 @@ def gate(
     annotations: Annotated[bool, typer.Option("--annotations", help="Print GitHub annotations.")] = False,
 ) -> None:
     """Give a CI verdict: 0 passed, 1 regression, 2 could not run, 3 inconclusive."""
-    from perfdoctor.analysis.gate_rules import BASELINE, CANDIDATE, exit_code, rules_from
-    from perfdoctor.measure.gate import measure_gate
-    from perfdoctor.measure.gate_sides import CandidateError, read_sides, workload_for
-    from perfdoctor.measure.plan import Plan
-    from perfdoctor.record.change import Change
+    from perfdoctor import api
+    from perfdoctor.gate.report import failure_report
+    from perfdoctor.gate.rules import exit_code
+    from perfdoctor.gate.sides import CandidateError
+    from perfdoctor.record.gate import CANDIDATE
     from perfdoctor.reports.ci.outputs import Outputs
-    from perfdoctor.reports.ci.report import failure_report, gate_report
     from perfdoctor.reports.ci.terminal import aside
 
     outputs = Outputs(json_output, annotations, json_file, junit, markdown, benchmark)
-    settings = {"n_threads": threads, "n_threads_batch": threads, "gpu_layers": gpu_layers, "n_ctx": ctx_size}
-    change = Change({name: value for name, value in settings.items() if value is not None})
     try:
         outputs.check()
-        rules = rules_from(tolerance or [], min_ratio, fail_on, drift, not no_early_stop)
-        given, names = {BASELINE: baseline, CANDIDATE: candidate}, {BASELINE: baseline_run, CANDIDATE: candidate_run}
-        sides = read_sides(given, names, model, python, change)
-        plan = Plan("gate", sides.live, workload_for(sides, profile, depth), budget, out, one_at_a_time, seed)
-        # Live progress quotes the engines as they are, which is not for a public log.
-        plan.quiet, plan.invocation = not sys.stderr.isatty(), shlex.join(["perfdoctor", *sys.argv[1:]])
-        if plan.quiet and sides.live:
-            aside(f"Measuring {' and '.join(sides.live)}" + (f" for at most {budget:g} s." if budget else "."))
-        measured = measure_gate(sides, plan, rules, allow_mismatch)
+        gated = api.gate(
+            baseline,
+            candidate,
+            model,
+            tolerance=tolerance,
+            min_ratio=min_ratio,
+            fail_on=fail_on,
+            budget=budget,
+            early_stop=not no_early_stop,
+            profile=profile,
+            depth=depth,
+            clients=clients,
+            turns=turns,
+            python=python,
+            threads=threads,
+            gpu_layers=gpu_layers,
+            ctx_size=ctx_size,
+            one_at_a_time=one_at_a_time,
+            evict=evict,
+            seed=seed,
+            out=out,
+            baseline_run=baseline_run,
+            candidate_run=candidate_run,
+            drift=drift,
+            allow_mismatch=allow_mismatch,
+            inconclusive_passes=inconclusive_passes,
+            bisect=bisect,
+            progress=True,
+            invocation=invocation(),
+        )
     except (UserError, EngineError, OSError) as error:
         report = failure_report(CANDIDATE if isinstance(error, CandidateError) else "set-up", str(error))
         code = exit_code(report.verdict, bisect=bisect)
@@ -95,10 +121,8 @@ def gate(
         outputs.write(report, code, strict=False)
         raise typer.Exit(code) from None
 
-    report = gate_report(measured.recording, rules, measured.seconds, measured.stopped_early, measured.warnings)
-    code = exit_code(report.verdict, inconclusive_passes, bisect)
-    outputs.print(report, code)
-    if measured.folder:
-        aside(f"Recording: {measured.folder}")
-    outputs.write(report, code)
-    raise typer.Exit(code)
+    outputs.print(gated._report, gated.exit_code)
+    if gated.folder:
+        aside(f"Recording: {out or gated.folder}")
+    outputs.write(gated._report, gated.exit_code)
+    raise typer.Exit(gated.exit_code)

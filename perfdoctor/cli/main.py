@@ -1,5 +1,7 @@
 """The command line, and the one place where errors become messages and exit codes."""
 
+import codecs
+import errno
 import io
 import os
 import signal
@@ -12,8 +14,11 @@ import typer
 from perfdoctor import __version__
 from perfdoctor.record.errors import EngineError, UserError
 
-COMMANDS = ("compare", "demo", "diagnose", "gate", "report", "check", "watch", "warm", "explain")
+COMMANDS = ("compare", "tune", "demo", "diagnose", "gate", "report", "list", "check", "watch", "warm", "explain")
 _ABORT_BISECTION = 128
+_STDERR = 2
+# Where an encoding lacks them: a core's load as a digit from 0 to 9, and the marks in ASCII.
+_PLAINER = dict(zip("▁▂▃▄▅▆▇█", "01345679", strict=True)) | {"±": "+-", "…": "...", "µ": "u"}
 
 
 def _show_version(asked: bool) -> None:
@@ -39,22 +44,35 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 class _ForgivingPipe(io.FileIO):
-    """A reader that has left, such as `head`, must not change the exit code."""
+    """A reader that has left, such as `head`, must not change the exit code. Nor may a lost standard error."""
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
+        except OSError as error:
+            # Windows calls a broken pipe an invalid argument.
+            if self.fileno() != _STDERR and error.errno not in (errno.EPIPE, errno.EINVAL):
+                raise
             return len(data)
 
 
+def _plainer(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_PLAINER.get(each, "?") for each in error.object[error.start : error.end]), error.end
+
+
 def _prepare_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    if (real := sys.__stdout__) and sys.stdout is real and not real.isatty():
-        pipe = io.BufferedWriter(_ForgivingPipe(real.fileno(), "w", closefd=False))
-        sys.stdout = io.TextIOWrapper(pipe, real.encoding, "replace", line_buffering=True)
+    codecs.register_error("plainer", _plainer)
+    # In this order each takes its own number, which a file of the recording would otherwise get.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="plainer")
+        if stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            pipe = io.BufferedWriter(_ForgivingPipe(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(pipe, stream.encoding, "plainer", line_buffering=True))
 
 
 def _give_up(message: str) -> NoReturn:

@@ -17,21 +17,24 @@ LlamaCpp = Annotated[Path | None, typer.Option(metavar="DIR", help="Where llama-
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter that has llama-cpp-python.")]
 Profile = Annotated[
     str,
-    typer.Option(metavar="NAME|FILE", help="The workload: quick, chat, long-prompt, long-answer, json-mode, ci."),
+    typer.Option(metavar="NAME|FILE", help="quick, chat, agent, long-prompt, long-answer, json-mode or ci."),
 ]
 Depth = Annotated[int | None, typer.Option(min=0, metavar="N", help="Tokens in the context before the prompt.")]
+Clients = Annotated[int | None, typer.Option(min=1, metavar="N", help="Clients that send at once.")]
+Turns = Annotated[int | None, typer.Option(min=1, metavar="N", help="Turns of a conversation whose history grows.")]
 Budget = Annotated[
     float | None,
     typer.Option(min=1, metavar="SECONDS", help="Wall time for the whole job. Default: 120, or what one pass needs."),
 ]
 NoEarlyStop = Annotated[bool, typer.Option("--no-early-stop", help="Spend the whole budget on precision.")]
 NoExperiments = Annotated[bool, typer.Option("--no-experiments", help="Skip the proof step.")]
+Evict = Annotated[bool, typer.Option("--evict", help="Let Ollama unload other models to load the measured one.")]
 OneAtATime = Annotated[
     bool | None,
     typer.Option("--one-at-a-time/--side-by-side", help="How engines are loaded. Default: together if they fit."),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the recording.")]
-Resume = Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this recording.")]
+Resume = Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this recording, or with latest.")]
 Seed = Annotated[int, typer.Option(help="Seeds the order of slices, the prompts and the sampling.")]
 
 Threads = Annotated[int | None, typer.Option("--threads", "-t", min=1, help="Threads, for every front end.")]

@@ -1,6 +1,7 @@
 """How every command hands over its result."""
 
 import json
+import shlex
 import sys
 
 from perfdoctor.record.errors import UserError
@@ -8,15 +9,23 @@ from perfdoctor.record.finding import FLAGGED
 from perfdoctor.record.result import Result
 
 
+def invocation() -> str:
+    return shlex.join(["perfdoctor", *sys.argv[1:]])
+
+
+def print_json(*parts: object, indent: int = 1) -> None:
+    from perfdoctor.reports.json_output import as_json
+
+    print(json.dumps(as_json(*parts), indent=indent))
+
+
 def show(result: Result, json_output: bool, verbose: bool = False) -> None:
     if json_output:
-        from perfdoctor.reports.json_output import as_json
-
-        sys.stdout.write(json.dumps(as_json(result), indent=1) + "\n")
+        print_json(result)
         return
     from rich.console import Console
 
-    from perfdoctor.reports.terminal import print_result
+    from perfdoctor.reports.terminal.result import print_result
 
     print_result(result, Console(highlight=False), verbose)
 

@@ -58,7 +58,7 @@ def write_model(
     writer.add_head_count_kv(1)
     writer.add_rope_dimension_count(_HEAD_WIDTH)
     writer.add_layer_norm_rms_eps(1e-5)
-    _add_tokenizer(writer, gguf.TokenType, vocab)
+    add_tokenizer(writer, gguf.TokenType, vocab)
     q8 = gguf.GGMLQuantizationType.Q8_0
     for name, weights in _tensors(layers, width, vocab, seed):
         if weights.ndim == 1:
@@ -76,7 +76,7 @@ def write_model(
     return path
 
 
-def _add_tokenizer(writer: Any, kinds: Any, vocab: int) -> None:
+def add_tokenizer(writer: Any, kinds: Any, vocab: int) -> None:
     pieces = text_pieces(vocab - len(SPECIAL) - len(BYTES))
     writer.add_vocab_size(vocab)
     writer.add_tokenizer_model("llama")

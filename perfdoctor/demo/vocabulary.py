@@ -4,7 +4,7 @@ import string
 from collections.abc import Iterator
 from itertools import accumulate, product
 
-from perfdoctor.settings.prompts import WORDS
+from perfdoctor.workloads.prompts import WORDS
 
 SPACE = "▁"
 SPECIAL = ["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"]

@@ -1,1 +1,1 @@
-"""One adapter for each front end of llama.cpp."""
+"""Driving the front ends of llama.cpp."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfdoctor.record.facts import Facts
+from perfdoctor.record.profile import Task
 from perfdoctor.record.recording import Answer, PythonProfile
 from perfdoctor.record.samples import Phase
 
@@ -22,6 +23,13 @@ class Request:
     stream: bool = True
     seed: int | None = None
     fields: dict[str, Any] = field(default_factory=dict)  # the profile's; the command's own go over them
+    # A chat of more than one user message. `prompt` is then all of its text, for an engine that takes no messages.
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    in_round: bool = False  # a prompt that does not fit is then a result, not an error
+    in_company: bool = False  # other clients send at the same time
+    on_text: Callable[[str], None] | None = None  # is given the answer's text, which a conversation sends back
+    task: Task = "generate"
+    inputs: list[str] = field(default_factory=list)  # texts to embed, or to rank against `prompt`
 
 
 class Engine(ABC):
@@ -41,7 +49,10 @@ class Engine(ABC):
 
     @abstractmethod
     def ask(self, request: Request, on_phase: OnPhase) -> Answer:
-        """Time one request. Announces "prompt", "generation" and "idle"; the engine is idle on return."""
+        """Time one request. Announces "prompt", "generation" and "idle"; the engine is idle on return.
+
+        An engine that is asked by HTTP must bear being asked from several threads at once.
+        """
 
     @abstractmethod
     def facts(self) -> Facts:

@@ -71,9 +71,9 @@ def bare(command: str) -> str:
 def pasted_facts(line: str | None, config: str | None) -> Facts:
     """The settings that a command and a config ask for. One that cannot be understood gives none."""
     from perfdoctor.settings.command import Command
-    from perfdoctor.settings.config import parse_config
     from perfdoctor.settings.effective import facts_of
-    from perfdoctor.settings.parse import parse_run
+    from perfdoctor.settings.parsing.config import parse_config
+    from perfdoctor.settings.parsing.line import parse_run
 
     program = program_of(line or "")
     if program.startswith("koboldcpp"):

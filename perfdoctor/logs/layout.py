@@ -4,12 +4,12 @@ import re
 import string
 from dataclasses import dataclass
 
-from perfdoctor.logs import frames
 from perfdoctor.logs.commands import find_command
-from perfdoctor.logs.load import Stage
+from perfdoctor.logs.model_load import Stage
 from perfdoctor.logs.rules import COMMAND, UNDER_OLLAMA, rules_for
 from perfdoctor.logs.rules.rule import Rule
 from perfdoctor.logs.said import DECIMAL_COMMA, tidy
+from perfdoctor.logs.text import frames
 
 # Hexadecimal digits too, for addresses and hashes. No two messages differ in those letters alone.
 MASK = bytes.maketrans(b"123456789abcdef", b"0" * 15)
@@ -48,8 +48,9 @@ _USER_TEXT = re.compile(
     r"|[Pp]ars(?:ed|ing) (?:chat |partial )?(?:message|input)|prompt token +\d"
     r"| (?:prompt|content|response)=\"|: +(?:old|new): "
 )
-_BODY = re.compile(r"srv +log_server_r: re(?:quest|sponse): +[\"{\[]")
+_BODY = re.compile(r"srv +(?:log_server_r: re(?:quest|sponse): +[\"{\[]|\w{1,20}: Parsing chat message: )")
 _OLLAMA_SERVICE = re.compile(r"\bollama(?:\[\d|(?:[-_]\d)? {1,30}\|)")
+_CHILD = re.compile(r"(?<!\S)\[ ?(\d{4,5})\](?= )")
 _ADDRESS = re.compile(rb"0x[0-9a-f]{4,16}")
 
 
@@ -73,6 +74,7 @@ class Layout:
     loose: bool  # nothing marks it as the start of a message, so it may be the rest of the line before
     prose: bool
     stamped: bool = False  # by whatever collected the log, which does not wrap lines
+    child: slice | None = None  # where a router has put the port of the server that printed it
 
 
 class Layouts:
@@ -102,8 +104,8 @@ def _layout(line: str) -> Layout:
     levelled = line[max(0, start - 3) : start] in (" I ", " W ", " E ")
     found: list[Message] = []
     prose = False
-    # A request's body is long, never recurs and holds no fact.
-    if _BODY.match(line, start) and ": " not in line[start + 40 :].replace('": ', ""):
+    # A request's body, like an answer's text, never recurs and holds no fact.
+    if (body := _BODY.match(line, start)) and ": " not in line[max(start + 40, body.end()) :].replace('": ', ""):
         return Layout([], start, False, False)
     for begin, end in frames.messages(line, start):
         end = min(end, begin + LONGEST)
@@ -120,7 +122,8 @@ def _layout(line: str) -> Layout:
     if found and found[-1].own and _OLLAMA_SERVICE.search(line, 0, start):
         found.append(Message(0, start, ((UNDER_OLLAMA, 0),), None, False, False, False))
     loose = not (levelled or frames.STRONG_HEAD.match(line, start))
-    return Layout(found, start, loose, prose, bool(frame["stamp"]))
+    child = _CHILD.search(line, 0, start)
+    return Layout(found, start, loose, prose, bool(frame["stamp"]), child and slice(*child.span(1)))
 
 
 def _reading_order(match: tuple[Rule, int]) -> tuple[bool, int]:

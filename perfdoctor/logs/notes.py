@@ -1,7 +1,9 @@
 """What a log cannot tell, and what would."""
 
+from perfdoctor.logs.rules import Signs
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Run
+from perfdoctor.settings.descriptions import about
 
 HANDFUL = {"prompt": 32, "generation": 16}  # tokens: below these, fixed costs outweigh the rate
 
@@ -10,8 +12,6 @@ _WHERE_LOADS_SHOW = {
     "lm-studio": "Turn on verbose logging in LM Studio's developer tab, and load the model again.",
     "koboldcpp": "Add koboldcpp's output from its start, without `--quiet`.",
     "llama-bench": "Run llama-bench with `-v` to show them.",
-    "python": "Pass `verbose=True` to Llama() and keep standard error.",
-    "python-server": "Start the server with `--verbose true` and keep standard error.",
 }
 _USUALLY = "Add the log from its start; builds since May 2026 print the load only with `-lv 4` (`-lv 3` before that)."
 
@@ -22,9 +22,10 @@ def notes_on(runs: list[Run]) -> list[str]:
     for run in runs:
         facts = run.facts
         if not facts.buffers and facts.origin.get("layers_offloaded") != "log" and not _before_buffers(facts):
-            blind.setdefault(_WHERE_LOADS_SHOW.get(facts.host_app or facts.front_end or "", _USUALLY), []).append(
-                run.name
-            )
+            advice = _WHERE_LOADS_SHOW.get(facts.host_app or "") or about(facts.front_end).for_a_full_log
+            if not advice and Signs(*(line.text for line in facts.said)).fork:
+                advice = "Add the log from its start."
+            blind.setdefault(advice or _USUALLY, []).append(run.name)
     for advice, names in blind.items():
         who = ", ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
         notes.append(f"{who}: no line says where the model was placed. {advice}")
@@ -45,4 +46,4 @@ def _unreliable_rates(facts: Facts) -> list[str]:
 
 def _before_buffers(facts: Facts) -> bool:
     """Builds of 2023 print no buffers at any verbosity."""
-    return any("mem required" in line.text or "llama_model_load: model size" in line.text for line in facts.said)
+    return bool(Signs(*(line.text for line in facts.said)).sized_without_buffers)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from perfdoctor.logs.commands import pasted_facts
-from perfdoctor.logs.decode import blocks, plain
-from perfdoctor.logs.envelopes import opened
-from perfdoctor.logs.load import Load
-from perfdoctor.logs.loads import MAX_LOADS, Loads
+from perfdoctor.logs.model_load import ModelLoad
 from perfdoctor.logs.notes import notes_on
-from perfdoctor.logs.sift import without_displaced_tables
-from perfdoctor.logs.unwrap import whole_lines
+from perfdoctor.logs.splitter import MAX_LOADS, LoadSplitter
+from perfdoctor.logs.text.envelopes import opened
+from perfdoctor.logs.text.plain import blocks, plain
+from perfdoctor.logs.text.sheets import with_rows
+from perfdoctor.logs.text.sift import without_displaced_tables
+from perfdoctor.logs.text.unwrap import whole_lines
+from perfdoctor.record.activity import MOST_SPANS, Activity
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Run
 
@@ -25,7 +27,7 @@ class Reading:
 
 
 def read(stream: BinaryIO, name: str) -> Reading:
-    loads = _loads(stream)
+    loads = _loads(stream, name)
     found = [(facts, load) for load in loads.kept if load.own for facts in _facts(load)]
     reading = Reading()
     for number, (facts, load) in enumerate(found[:_MAX_RUNS], 1):
@@ -48,27 +50,41 @@ def read_log(stream: BinaryIO, name: str) -> list[Run]:
 
 def facts_from_text(text: str) -> Facts:
     """The last real load in a live engine's own log."""
-    loads = _loads(io.BytesIO(text.encode("utf-8", "replace"))).kept
+    loads = _loads(io.BytesIO(text.encode("utf-8", "replace")), "The log").kept
     if not loads:
         return Facts()
     facts = _facts(next((load for load in reversed(loads) if load.facts.buffers), loads[-1]))[-1]
+    facts.activity = None  # perfdoctor's own requests are recorded as slices
     # Nobody has cut this log.
     return replace(facts, features_whole=True) if facts.features else facts
 
 
-def _loads(stream: BinaryIO) -> Loads:
-    loads = Loads()
-    texts = without_displaced_tables(blocks(stream), loads)
-    for lines in whole_lines(opened(plain(text)) for text in texts):
+def stored_activity(lines: str) -> Activity | None:
+    """From the lines that a recording keeps of a run, unless some were left out."""
+    runs = [] if " lines left out]\n" in lines else read_log(io.BytesIO(lines.encode("utf-8", "replace")), "log")
+    activities = [run.facts.activity for run in runs if run.facts.activity]
+    for later in activities[1:]:
+        activities[0].absorb(later)
+    return next(iter(activities), None)
+
+
+def _loads(stream: BinaryIO, name: str) -> LoadSplitter:
+    loads = LoadSplitter()
+    texts = without_displaced_tables(blocks(stream, name), loads)
+    for lines in whole_lines(map(opened, with_rows(map(plain, texts)))):
         loads.read(lines)
     loads.finish()
     return loads
 
 
-def _facts(load: Load) -> list[Facts]:
+def _facts(load: ModelLoad) -> list[Facts]:
     facts = load.facts
     facts.said = load.lines.said()
     load.requests.write(facts)
+    # A benchmark keeps nobody waiting.
+    if not load.rows and "sweep" not in load.keys:
+        facts.activity = load.activity
+        load.activity.spans = sorted(load.activity.spans, key=lambda span: span.order)[-MOST_SPANS:]
     if facts.kv_mib is None and (sizes := [each.mib for each in facts.buffers if each.kind == "kv"]):
         facts.kv_mib = round(sum(sizes), 2)
     if load.command or load.config:

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Literal
 
+from perfdoctor.logs.traffic.slots import Slots
 from perfdoctor.record.facts import Facts, Timing
 
 Part = Literal["prompt", "gen"]
@@ -12,7 +13,8 @@ _MAX_WAITING = 256
 
 
 class Requests:
-    def __init__(self) -> None:
+    def __init__(self, slots: Slots) -> None:
+        self.slots = slots
         self.count = 0
         self.task = ""  # the server task whose timings come next
         self.sizes: dict[str, int] = {}  # the whole prompt of each task that is not yet timed
@@ -53,6 +55,9 @@ class Requests:
             timing.gen_tokens, timing.gen_ms = tokens, ms
             if self._longest is None or tokens > (self._longest.gen_tokens or 0):
                 self._longest = timing
+        activity = self.slots.activity
+        (activity.prompts if part == "prompt" else activity.generations).add(ms / 1000, tokens)
+        self.slots.timed(timing, part == "gen")
         if tokens and ms:
             sums = self._sums.setdefault(part, [0.0, 0.0])
             sums[0] += tokens

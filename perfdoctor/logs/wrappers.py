@@ -11,7 +11,7 @@ _LLAMA_INDEX_CONTEXT = 3900
 
 def binding_keywords(call: str) -> tuple[dict[str, Any], dict[str, int]]:
     """What reaches Llama(), and the facts that a wrapper's defaults set in place of the binding's."""
-    from perfdoctor.settings.keywords import UNPACKED, parse_keywords
+    from perfdoctor.settings.parsing.keywords import UNPACKED, parse_keywords
 
     name, _, arguments = call.partition("(")
     keywords, _ = parse_keywords(arguments)

@@ -1,1 +1,1 @@
-"""Scheduling of slices and experiments on live engines."""
+"""Slices of work on live engines: their plan, order and budget."""

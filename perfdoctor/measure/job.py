@@ -7,24 +7,28 @@ from datetime import datetime, timezone
 from pathlib import Path
 from types import TracebackType
 
+from perfdoctor.engines.ollama.visit import OllamaVisit
+from perfdoctor.measure.budget import DEFAULT_BUDGET, Budget
 from perfdoctor.measure.fleet import Fleet
 from perfdoctor.measure.neighbours import Neighbours
-from perfdoctor.measure.pace import LEAST_TOKENS
 from perfdoctor.measure.plan import Plan
 from perfdoctor.measure.progress import Progress
-from perfdoctor.measure.room import was_squeezed
-from perfdoctor.measure.schedule import Schedule, Stage
+from perfdoctor.measure.room import is_short_of_memory
+from perfdoctor.measure.schedule import Schedule
 from perfdoctor.measure.slicer import Slicer
-from perfdoctor.probes.gguf import read_model
+from perfdoctor.measure.visits.gpu_stretch import GpuStretches
+from perfdoctor.measure.visits.stage import Rig, Stage
 from perfdoctor.probes.host import read_host
-from perfdoctor.probes.sampler import Sampler
+from perfdoctor.probes.model.gguf import read_model
+from perfdoctor.probes.pauses import Pauses
+from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.model import Model
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.store import Writer, new_folder, remember_latest
 from perfdoctor.settings.edit import model_of
 
-DEFAULT_BUDGET = 120.0
+_PAUSE_NOTE = "The job was suspended for a while. What was being timed then was timed again."
 _NEIGHBOUR_NOTE = "Another perfdoctor was measuring on this machine at the same time, so both were slowed."
 
 
@@ -33,7 +37,8 @@ class Job:
         self._began = time.monotonic()
         self.plan = plan
         owed = [e.cost_seconds or 0.0 for e in plan.resumed.experiments if e.state == "pending"] if plan.resumed else []
-        self.budget = plan.budget or DEFAULT_BUDGET + 3 * sum(owed)
+        self._pauses = Pauses()
+        self.budget = Budget(plan.budget or DEFAULT_BUDGET + 3 * sum(owed), bool(plan.budget), self._spent)
         self.recording = plan.resumed or Recording(
             plan.kind,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -42,29 +47,40 @@ class Job:
             profile=plan.profile,
         )
         self.recording.finished = False
-        self.recording.model = _model(plan) or self.recording.model
+        self._models = _models(plan)
+        self.recording.model = next(iter(self._models.values()), self.recording.model)
         self.recording.host = self.recording.host or read_host()
-        self.folder: Path = plan.out or new_folder()
         self.progress = Progress(self.remaining, plan.quiet)
+        self._ollama = OllamaVisit(plan, self.recording, self.progress.say)
+        self.folder: Path = plan.out or new_folder()
         ends = [piece.at + max(piece.answer.times, default=0.0) for piece in self.recording.slices]
         self._offset = max([0.0, *ends, *(sample.at + sample.seconds for sample in self.recording.samples)])
-        self._budget_is_settled = False
         self._exits = ExitStack()
 
     def __enter__(self) -> "Job":
         with ExitStack() as exits:
+            exits.enter_context(self._pauses)
             self._writer = Writer(self.folder, self.recording)
             exits.callback(self._writer.close)
             exits.callback(self._writer.save)
             exits.callback(self.progress.close)
             self._neighbours = exits.enter_context(Neighbours())
             self._sampler = sampler = exits.enter_context(Sampler(self.clock, self._writer.add_sample))
-            self.fleet = Fleet(self.recording, sampler, self.progress, self.clock)
+            self.fleet = Fleet(self.recording, sampler, self.progress, self.clock, self._pauses)
+            self.fleet.command_for = lambda name: self._ollama.command_for(name, self.fleet.commands)
+            exits.callback(self._ollama.restore)
             exits.callback(self.fleet.stop_all)
-            self.slicer = Slicer(self.fleet, self.plan.profile, self.recording.seed, self.clock, self._writer.add_slice)
-            self.schedule = Schedule(self.recording, self.plan.profile, self.fleet, self.slicer, self.progress)
+            self.slicer = Slicer(self.fleet, self.plan.profile, self.recording.seed, self._writer.add_slice)
+            self.slicer.recall(self.recording.slices)
+            self._stretches = GpuStretches(self.recording, self.fleet, self.slicer, sampler, self.budget)
+            rig = Rig(self.recording, self.fleet, self.slicer, self._stretches, self.budget, self.progress)
+            self.schedule = Schedule(rig)
             for name, command in self.plan.commands.items():
-                self.fleet.add(name, command)
+                run = self.fleet.add(name, command)
+                run.model = model if (model := self._models.get(name)) != self.recording.model else None
+                if place := self.plan.swept.get(name):
+                    run.depth, run.varied, run.line = place.depth, place.varied, place.line
+            self.recording.notes += [note for note in self.plan.notes if note not in self.recording.notes]
             known = {run.name for run in self.recording.runs}
             self.recording.runs += [run for run in self.plan.missing if run.name not in known]
             self.save()
@@ -80,7 +96,10 @@ class Job:
         return self._offset + time.monotonic() - self._began
 
     def remaining(self) -> float:
-        return self.budget - (time.monotonic() - self._began)
+        return self.budget.remaining()
+
+    def _spent(self) -> float:
+        return time.monotonic() - self._began - self._pauses.so_far()[1]
 
     def save(self) -> None:
         if _NEIGHBOUR_NOTE not in self.recording.notes and self._neighbours.present():
@@ -88,6 +107,8 @@ class Job:
             self.progress.say(_NEIGHBOUR_NOTE)
         if self._sampler.failure and self._sampler.failure not in self.recording.notes:
             self.recording.notes.append(self._sampler.failure)
+        if self._pauses.so_far()[0] and _PAUSE_NOTE not in self.recording.notes:
+            self.recording.notes.append(_PAUSE_NOTE)
         self._writer.save()
 
     def measure(
@@ -102,7 +123,16 @@ class Job:
 
         `before_load` prepares the machine for one run, so with it the runs are loaded one at a time.
         """
+        self._ollama.together = names
         held_back = 0.0 if seconds is None else max(0.0, self.remaining() - seconds)
+        # The GPU's stretches time nothing, so they are not taken out of this stage's share.
+        stretched = self._stretches.seconds
+        for_a_proof = self.budget.for_a_proof
+
+        def remaining() -> float:
+            grown = self.budget.for_a_proof - for_a_proof
+            return self.remaining() - grown - max(0.0, held_back - self._stretches.seconds + stretched)
+
         if stage == "compare":
             self.progress.step(f"Measuring {', '.join(names)}")
         if before_load:
@@ -111,7 +141,7 @@ class Job:
             Stage(
                 stage,
                 names,
-                lambda: self.remaining() - held_back,
+                remaining,
                 until,
                 True if before_load else self.plan.one_at_a_time,
                 before_load or (lambda name: None),
@@ -125,31 +155,29 @@ class Job:
 
     def _after_load(self, name: str) -> None:
         servers = [other for other, command in self.plan.commands.items() if command.url and other != name]
-        if servers and not self.fleet.commands[name].url and was_squeezed(self.recording.run(name).facts):
+        if (
+            servers
+            and not self.fleet.commands[name].url
+            and is_short_of_memory(self.recording, self.recording.run(name))
+        ):
             self.recording.notes.append(
                 f"{name} was short of GPU memory, which {servers[0]} may hold, so its placement may not be its own. "
                 "Measure each alone, and join them with --resume."
             )
         self.save()
-        if self._budget_is_settled or name not in self.slicer.speeds:
-            return
-        self._budget_is_settled = True
-        speed = self.slicer.speeds[name]
-        a_run = 2 * self.schedule.load_seconds([name]) + 6 * speed.slice_seconds(LEAST_TOKENS)
-        needed = len(self.plan.commands) * (a_run + speed.slice_seconds(self.plan.profile.gen_tokens))
-        loads = len(self.plan.commands) * self.schedule.load_seconds([name])
-        if self.plan.budget and loads > self.budget:
-            self.progress.say(f"Loading each run once takes about {loads:.0f} s, which overruns --budget.")
-        elif not self.plan.budget and needed > self.budget / 2:
-            self.budget += needed - self.budget / 2
-            self.progress.say(f"One pass needs about {needed:.0f} s, so the budget is {self.budget:.0f} s.")
+        if not self.budget.enough and (speed := self.slicer.speeds.get(name)):
+            lines = len({self.recording.run(each).line or each for each in self.plan.commands})
+            runs, load = len(self.plan.commands), self.schedule.load_seconds([name])
+            self.progress.say(self.budget.plan(runs, load, speed, self.plan.profile.gen_tokens, lines))
 
 
-def _model(plan: Plan) -> Model | None:
-    """The first run's model. Every local one is read, so that a bad file stops the job before anything is loaded."""
-    local = [command for command in plan.commands.values() if not command.url and not command.container]
-    models = [read_model(path) for path in dict.fromkeys(filter(None, map(model_of, local)))]
+def _models(plan: Plan) -> dict[str, Model]:
+    """By run. Every local one is read, so that a bad file stops the job before anything is loaded."""
+    local = {name: each for name, each in plan.commands.items() if each.hosted or not (each.url or each.container)}
+    paths = {name: model_of(command) for name, command in local.items()}
+    read = {path: read_model(path) for path in dict.fromkeys(paths.values()) if path}
+    models = list(read.values())
     earlier = plan.resumed.model if plan.resumed else None
     if earlier and models and earlier.fingerprint not in [model.fingerprint for model in models]:
         raise UserError(f"{plan.out} was measured on another model, {earlier.path}. Leave out --resume to start anew.")
-    return models[0] if models else None
+    return {name: read[path] for name, path in paths.items() if path}

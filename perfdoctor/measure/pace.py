@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from perfdoctor.analysis.figures.readings import GPU_WARMUP_TOKENS
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Answer
 
@@ -12,7 +13,11 @@ SLICE_SECONDS = 0.02
 _PROMPT_EVERY_SECONDS = 0.15
 # Ten gaps between tokens: the least in which a stall on every tenth token always falls.
 LEAST_TOKENS = 11
-WARMUP_TOKENS = 6
+WARMUP_TOKENS, FEWEST_TOKENS = 6, 3
+# Some stalls come only every hundred tokens or so, and a process must work long enough for several.
+_TOKENS_A_PROCESS, _LONGEST_FOR_THOSE = 512, 4.0
+# Under a token a second, as with threads that spin for one core, a proof matters more than a stall.
+_CRAWLING_SECONDS = 1.0
 
 
 @dataclass
@@ -21,9 +26,27 @@ class Speed:
     prompt_seconds: float
     idle_seconds: float  # what a request costs besides: for llama-cli, a whole load
     burst_tokens: int = 1
+    round_seconds: float = 0.0  # where a slice is a round, whose length is not the schedule's to choose
 
-    def slice_seconds(self, tokens: int) -> float:
-        return self.idle_seconds + self.prompt_seconds + tokens * self.token_seconds
+    @property
+    def seconds_a_process(self) -> float:
+        return min(_TOKENS_A_PROCESS * self.token_seconds, _LONGEST_FOR_THOSE)
+
+    @property
+    def crawls(self) -> bool:
+        return self.token_seconds > _CRAWLING_SECONDS
+
+    @property
+    def least_tokens(self) -> int:
+        return self.tokens_in(LEAST_TOKENS * _CRAWLING_SECONDS, LEAST_TOKENS)
+
+    def tokens_in(self, seconds: float, most: int) -> int:
+        return max(FEWEST_TOKENS, min(most, int(seconds / self.token_seconds)))
+
+    def slice_seconds(self, tokens: int, fresh: bool = True) -> float:
+        if self.round_seconds and tokens:
+            return self.round_seconds
+        return self.idle_seconds + (self.prompt_seconds if fresh else 0.0) + tokens * self.token_seconds
 
 
 @dataclass
@@ -38,14 +61,17 @@ def burst_tokens(answer: Answer) -> int:
     return max(1, round(answer.gen_tokens / (apart + 1)))
 
 
-def pace_for(speeds: list[Speed], profile: Profile, seconds: float) -> Pace:
+def pace_for(speeds: list[Speed], profile: Profile, seconds: float, on_gpu: bool = False) -> Pace:
     """`seconds` is all the time there is: a crawling engine gets shorter slices rather than none."""
+    if profile.in_rounds:
+        return Pace(profile.gen_tokens, 1)
     a_token = sum(speed.token_seconds for speed in speeds)
     wanted_seconds = max(SLICE_SECONDS * len(speeds), sum(speed.idle_seconds for speed in speeds) / 2)
     # Some costs grow with the answer, so a profile of long answers gets long slices.
     wanted = max(wanted_seconds / a_token, profile.gen_tokens / 16)
     tokens = 10 * max(round(wanted / 10), *(speed.burst_tokens for speed in speeds)) + 1
-    affordable = int(seconds / 4 / a_token)
-    tokens = max(3, min(tokens, affordable, profile.gen_tokens))
+    tokens += GPU_WARMUP_TOKENS if on_gpu else 0
+    affordable = min([int(seconds / 4 / a_token), *(speed.least_tokens for speed in speeds if speed.crawls)])
+    tokens = max(FEWEST_TOKENS, min(tokens, affordable, profile.gen_tokens))
     prompts = sum(max(2 * speed.prompt_seconds, _PROMPT_EVERY_SECONDS) for speed in speeds)
     return Pace(tokens, max(1, min(8, round(prompts / (tokens * a_token)))))

@@ -1,26 +1,26 @@
 """What a job is to measure."""
 
-import os
-import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from perfdoctor.engines.find import find_engines
-from perfdoctor.engines.open import resolve
+from perfdoctor.engines.discovery.find import find_engines
+from perfdoctor.engines.ollama.lookup import NO_FILE, by_name, file_for
+from perfdoctor.engines.open import read_line
+from perfdoctor.measure.naming import names_for
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.edit import model_of, with_model
-from perfdoctor.settings.parse import default_command, parse_run
+from perfdoctor.settings.parsing.line import default_command
 
 
 @dataclass
 class Plan:
-    kind: Literal["compare", "gate"]
+    kind: Literal["compare", "gate", "tune"]
     commands: dict[str, Command]
     profile: Profile
     budget: float | None = None
@@ -31,6 +31,9 @@ class Plan:
     missing: list[Run] = field(default_factory=list)
     resumed: Recording | None = None  # what `out` already holds
     invocation: str = ""
+    swept: dict[str, Run] = field(default_factory=dict)  # each run's place in a sweep
+    notes: list[str] = field(default_factory=list)
+    evict: bool = False  # whether the user's Ollama may unload other models for the measured one
 
 
 def commands_for(
@@ -41,12 +44,9 @@ def commands_for(
         raise UserError(f"There are {len(names)} --name for {len(lines)} --run. Give one name a run, in order.")
     if repeated := [name for name, count in Counter(names).items() if count > 1 or not name.strip()]:
         raise UserError(f"The run name {repeated[0]!r} is empty or used twice. Give each run a name of its own.")
-    commands = [resolve(parse_run(line, python or sys.executable, environ=os.environ)) for line in lines]
-    commands = [_changed(_with_default_model(command, model), change) for command in commands]
-    labels = list(names)
-    for command in commands[len(names) :]:
-        labels.append(unused_name(command.engine, labels))
-    return dict(zip(labels, commands, strict=True))
+    commands = [read_line(line, python, model) for line in lines]
+    commands = [_changed(_with_default_model(command, model, commands), change) for command in commands]
+    return dict(zip(names_for(commands, names), commands, strict=True))
 
 
 def found_commands(
@@ -55,31 +55,35 @@ def found_commands(
     """Every front end on this machine with its own defaults, and a row for each that is missing."""
     commands: dict[str, Command] = {}
     missing = []
+    if named := by_name(model):
+        commands[named.engine] = _changed(named, change)
+    file = model_of(named) if named else model
     for found in find_engines(llama_cpp, python):
-        if found.program:
-            commands[found.engine] = _changed(default_command(found.engine, found.program, model), change)
+        if found.program and file:
+            commands[found.engine] = _changed(default_command(found.engine, found.program, file), change)
         else:
-            missing.append(Run(found.engine, found.engine, status="skipped", reason=found.how_to_get))
+            missing.append(Run(found.engine, found.engine, status="skipped", reason=found.how_to_get or NO_FILE))
     if not commands:
         ways = "\n".join(f"  {run.name}: {run.reason}" for run in missing)
         raise UserError(f"No engine was found.\n{ways}\nTo try perfdoctor with none installed, run: perfdoctor demo")
     return commands, missing
 
 
-def unused_name(name: str, taken: list[str]) -> str:
-    return next(label for n in range(1, len(taken) + 2) if (label := name if n == 1 else f"{name}-{n}") not in taken)
-
-
-def _with_default_model(command: Command, model: str | None) -> Command:
-    if model is None or command.url or command.container or model_of(command):
+def _with_default_model(command: Command, model: str | None, others: list[Command]) -> Command:
+    if model is None or command.url or command.hosted or command.container or model_of(command):
         return command
-    return with_model(command, model)
+    return with_model(command, file_for(model, others))
 
 
 def _changed(command: Command, change: Change) -> Command:
-    if change == Change() or command.url:
+    return command if command.about.source == "url" else changed(command, change)
+
+
+def changed(command: Command, change: Change) -> Command:
+    """In the spelling that its build takes."""
+    if change == Change():
         return command
-    from perfdoctor.engines.inspect import inspect_engine
+    from perfdoctor.engines.discovery.inspect import inspect_engine
     from perfdoctor.settings.edit import with_change
 
-    return with_change(command, change, inspect_engine(command)[0].flags)
+    return with_change(command, change, () if command.about.source == "url" else inspect_engine(command)[0].flags)

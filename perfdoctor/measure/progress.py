@@ -14,8 +14,12 @@ class Progress:
     """Drawn only when told, between slices: a thread that redraws would take time from the engine being measured."""
 
     def __init__(self, remaining: Callable[[], float], quiet: bool) -> None:
-        self._remaining = remaining
-        self._console = Console(stderr=True, quiet=quiet, highlight=False)
+        self.remaining = remaining
+        # A live line takes over sys.stderr, so a quiet one would swallow what the calling program writes there.
+        interactive = False if quiet else None
+        self._console = Console(
+            stderr=True, quiet=quiet, highlight=False, force_interactive=interactive, force_jupyter=False
+        )
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._step = ""
 
@@ -38,4 +42,4 @@ class Progress:
         self._live.stop()
 
     def _status(self, detail: str) -> str:
-        return f"[at most {max(0, self._remaining()):.0f} s left] {self._step}{f': {detail}' if detail else ''}"
+        return f"[at most {max(0, self.remaining()):.0f} s left] {self._step}{f': {detail}' if detail else ''}"

@@ -25,4 +25,4 @@ def at_load(change: Change) -> Change:
 
 
 def _takes_requests(command: Command) -> bool:
-    return command.engine in ("llama-server", "python", "python-server") and not command.url
+    return command.about.changes_per_request and command.about.source == "started"

@@ -6,10 +6,11 @@ import re
 import sys
 from pathlib import Path
 
-from perfdoctor.probes import cgroups, numa
-from perfdoctor.probes.cpu import linux_cpu, portable_cpu
-from perfdoctor.probes.gpus import DRIVER_PATIENCE, find_gpus
+from perfdoctor.probes.cpu import cgroups
+from perfdoctor.probes.cpu.identity import linux_cpu, portable_cpu
+from perfdoctor.probes.gpu.gpus import DRIVER_PATIENCE, find_gpus
 from perfdoctor.probes.kernel_files import MIB, ROOT, table, text
+from perfdoctor.probes.memory import numa
 from perfdoctor.probes.programs import sysctl
 from perfdoctor.record.host import Host
 
@@ -48,6 +49,7 @@ def read_host(root: Path = ROOT, patience: float = DRIVER_PATIENCE) -> Host:
         numa_balancing=numa.numa_balancing(root),
         gpus=gpus.describe(),
         gpu_note=gpus.note,
+        adapters_listed=gpus.complete if system == "windows" else None,
     )
 
 

@@ -3,10 +3,13 @@
 import subprocess
 
 
-def output_of(*command: str, timeout: float = 2.0) -> bytes:
+def output_of(*command: str, timeout: float = 2.0, with_errors: bool = False) -> bytes:
     """Empty if the program is missing, fails or hangs."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=True)
+        errors = subprocess.STDOUT if with_errors else subprocess.DEVNULL
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, timeout=timeout, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return b""
     return done.stdout

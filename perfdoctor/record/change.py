@@ -15,7 +15,16 @@ class Change:
     settings: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str | None] = field(default_factory=dict)
     wrapper: list[str] | None = None
+    steady_client: bool = False  # the server stays as it is, and a replayed client only adds to its history
+
+    @property
+    def touched(self) -> set[str]:
+        return {*self.settings, *self.env, *["wrapper"] * (self.wrapper is not None), *["client"] * self.steady_client}
+
+    def holds(self, part: "Change") -> bool:
+        return self.then(part) == self
 
     def then(self, later: "Change") -> "Change":
         wrapper = self.wrapper if later.wrapper is None else later.wrapper
-        return Change({**self.settings, **later.settings}, {**self.env, **later.env}, wrapper)
+        steady = self.steady_client or later.steady_client
+        return Change({**self.settings, **later.settings}, {**self.env, **later.env}, wrapper, steady)

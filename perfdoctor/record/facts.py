@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
-EngineKind = Literal["llama-cli", "llama-server", "python", "python-server", "endpoint", "log"]
+from perfdoctor.record.activity import Activity
+
+EngineKind = Literal["llama-cli", "llama-server", "python", "python-server", "ollama", "endpoint", "log"]
 Origin = Literal["log", "flag", "request", "default"]
 
 
@@ -32,6 +34,7 @@ class Device:
     total_mib: float | None = None
     integrated: bool | None = None
     compute_capability: str | None = None
+    pci_id: str | None = None  # 0000:01:00.0
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Facts:
     features_whole: bool | None = None  # only a whole line proves anything by what it leaves out
     backends: list[str] = field(default_factory=list)  # built in or loaded, named as in Device, plus CPU and BLAS
     devices: list[Device] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)  # what the binary's --help offers
+    flags: list[str] = field(default_factory=list)  # what the binary's --help offers, its variables included
     env: dict[str, str] = field(default_factory=dict)  # variables that bear on speed
 
     # The model.
@@ -151,6 +154,23 @@ class Facts:
     origin: dict[str, Origin] = field(default_factory=dict)
     quotes: dict[str, list[str]] = field(default_factory=dict)
     said: list[Said] = field(default_factory=list)
+
+    # The host around the engine, and what it did over the whole log.
+    host_version: str | None = None
+    # Of its server (OLLAMA_KEEP_ALIVE, llama-swap's ttl), and of a Modelfile (num_ctx).
+    host_settings: dict[str, str] = field(default_factory=dict)
+    launcher: Literal["systemd", "docker", "compose", "snap", "llama-swap", "shell"] | None = None
+    activity: Activity | None = None
+
+    # Where a fix goes, for a server that would ignore a flag.
+    config_file: str | None = None  # as its user would find it
+    reads_flags: bool | None = None  # False where an image starts it in a way that passes none on
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the engine is known to keep weights on a GPU."""
+        held = [buffer for buffer in self.buffers if buffer.kind == "model" and buffer.mib]
+        return any(not buffer.on_cpu for buffer in held) if held else bool(self.layers_offloaded and self.devices)
 
     def over(self, weaker: "Facts") -> "Facts":
         """These facts, with the gaps filled from `weaker`: a log over flags, flags over defaults."""

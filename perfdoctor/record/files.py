@@ -7,12 +7,14 @@ from functools import cache
 from typing import IO, Any
 
 from perfdoctor.record.errors import UserError
+from perfdoctor.record.limits import Room
 from perfdoctor.record.recording import FORMAT, Recording, Slice
 from perfdoctor.record.samples import Sample
 from perfdoctor.record.scrub import data_without_secrets, map_text
 
 HEADER, SLICES, SAMPLES = "recording.json", "slices.jsonl", "samples.jsonl"
 
+# These hold for every recording. One of the user's own has no others.
 MAX_HEADER_BYTES = 64 << 20
 MAX_FILE_BYTES = 512 << 20
 MAX_LINE_BYTES = 8 << 20
@@ -49,29 +51,32 @@ def from_header_data(data: dict[str, Any]) -> Recording:
     return recording
 
 
-def read_files(opened: Callable[[str], IO[bytes] | None]) -> Recording:
+def read_files(opened: Callable[[str], IO[bytes] | None], trusted: bool = False) -> Recording:
     """`opened` gives a file by name, or None when it is missing."""
+    room = Room(trusted)
     header = opened(HEADER)
     if header is None:
         raise Damaged(f"it holds no {HEADER}")
-    recording = _read_header(header)
+    recording = _read_header(header, room)
+    room.take_runs(recording)
     names = {run.name for run in recording.runs}
     if len(names) < len(recording.runs):
         raise Damaged("two of its runs have one name")
     if not {run.trial_of for run in recording.runs} | {each.run for each in recording.experiments} <= {None, *names}:
         raise Damaged("an experiment names a run that it does not hold")
     # A kill can fall between a run's first slice and the header that names the run.
-    recording.slices = [each for each in _read_lines(opened(SLICES), Slice, SLICES) if each.run in names]
-    recording.samples = list(_read_lines(opened(SAMPLES), Sample, SAMPLES))
+    recording.slices = [each for each in _read_lines(opened(SLICES), Slice, SLICES, room) if each.run in names]
+    recording.samples = list(_read_lines(opened(SAMPLES), Sample, SAMPLES, room))
     if any(len(each.answer.times) != len(each.answer.tokens) for each in recording.slices):
         raise Damaged("a slice has more or fewer times than chunks")
     return recording
 
 
-def _read_header(file: IO[bytes]) -> Recording:
+def _read_header(file: IO[bytes], room: Room) -> Recording:
     content = file.read(MAX_HEADER_BYTES + 1)
     if len(content) > MAX_HEADER_BYTES:
         raise Damaged(f"{HEADER} is over the limit of {MAX_HEADER_BYTES >> 20} MB")
+    room.take_header(content)
     data = _parsed(content, HEADER)
     if not isinstance(data, dict) or type(data.get("format")) is not int:
         raise Damaged(f"{HEADER} names no format")
@@ -89,7 +94,7 @@ def _read_header(file: IO[bytes]) -> Recording:
     return from_header_data(map_text(data, _valid_unicode))
 
 
-def _read_lines(file: IO[bytes] | None, kind: type, name: str) -> Iterator[Any]:
+def _read_lines(file: IO[bytes] | None, kind: type, name: str, room: Room) -> Iterator[Any]:
     size = number = 0
     while file and (line := file.readline(MAX_LINE_BYTES + 1)):
         size, number = size + len(line), number + 1
@@ -97,6 +102,7 @@ def _read_lines(file: IO[bytes] | None, kind: type, name: str) -> Iterator[Any]:
             raise Damaged(f"line {number} of {name} is over the limit of {MAX_LINE_BYTES >> 20} MB")
         if size > MAX_FILE_BYTES or number > MAX_LINES:
             raise Damaged(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MB or {MAX_LINES:,} lines")
+        room.take_line(line, kind is Slice)
         if line.endswith(b"\n"):  # otherwise the writer was stopped in the middle of it
             where = f"line {number} of {name}"
             yield _validated(kind, _parsed(line, where), where)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from perfdoctor.record.change import Change
-from perfdoctor.record.recording import Metric
+from perfdoctor.record.recording import RATES, Metric
 
 Status = Literal["confirmed", "likely", "possible", "ruled-out", "harmless"]
 FLAGGED: tuple[Status, ...] = ("confirmed", "likely", "possible")
@@ -21,7 +21,7 @@ class Effect:
 
     def as_gain(self) -> "Effect":
         """The same effect turned so that more than 1 is better."""
-        if self.metric in ("gen_tps", "prompt_tps"):
+        if self.metric in RATES:
             return self
         return Effect(self.metric, 1 / self.ratio, self.high and 1 / self.high, self.low and 1 / self.low)
 
@@ -41,6 +41,7 @@ class Finding:
     behaviour: str | None = None  # what else the fix alters
     open_reason: str | None = None  # what would settle it, or why an experiment did not
     changes: list[Change] = field(default_factory=list)  # candidates for an experiment
+    seconds: float | None = None  # of the logged wait: counted, or else its usual share of the part that it slows
 
 
 @dataclass

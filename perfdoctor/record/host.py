@@ -18,6 +18,8 @@ class Gpu:
     pcie_max_gen: int | None = None
     pcie_max_width: int | None = None
     bar_mib: float | None = None
+    uuid: str | None = None
+    pci_id: str | None = None  # 0000:01:00.0
 
 
 @dataclass
@@ -52,6 +54,25 @@ class Host:
     numa_balancing: bool | None = None
     gpus: list[Gpu] = field(default_factory=list)
     gpu_note: str | None = None  # one line on why no GPU could be read
+    adapters_listed: bool | None = None  # on Windows, whether cards other than NVIDIA's could be looked for
+
+    @property
+    def has_no_gpu(self) -> bool:
+        """Known to have none. An empty `gpus` alone is no proof of that."""
+        return not self.gpus and (self.system != "windows" or bool(self.adapters_listed))
+
+    def differences_from(self, other: "Host") -> list[str]:
+        """Why the two are not the same machine. What either does not know is no difference."""
+        found = []
+        for name in ("system", "machine", "cpu_name", "logical_cpus", "allowed_cpus", "cpu_quota"):
+            mine, theirs = getattr(self, name), getattr(other, name)
+            # No quota is a known value, unlike the other blanks.
+            if mine != theirs and (name == "cpu_quota" or (mine and theirs)):
+                found.append(f"{name} {mine} against {theirs}")
+        if self.ram_mib and other.ram_mib and not 0.9 < self.ram_mib / other.ram_mib < 1.1:
+            found.append(f"RAM {self.ram_mib:.0f} against {other.ram_mib:.0f} MiB")
+        cards = [", ".join(sorted(gpu.name for gpu in host.gpus)) or "none" for host in (self, other)]
+        return found + [f"GPUs {cards[0]} against {cards[1]}"] * (cards[0] != cards[1])
 
 
 @dataclass

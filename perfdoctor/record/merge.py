@@ -1,6 +1,7 @@
 """Several recordings as one, so that their runs can be set side by side."""
 
 from dataclasses import replace
+from itertools import combinations
 
 from perfdoctor.record.recording import Recording
 
@@ -16,9 +17,9 @@ def merged(inputs: list[tuple[str, Recording]]) -> Recording:
     whole.finished = all(each.finished for each in recordings)
     for label, recording in inputs:
         _append(whole, label, recording)
-    for subject, identity in (("host", _machine), ("model", _weights), ("profile", _workload)):
+    for subject, differ in (("host", _other_machine), ("model", _other_weights), ("profile", _other_workload)):
         # Causes would judge every run by the one that is kept.
-        if len({identity(each) for each in recordings}) > 1:
+        if any(differ(*pair) for pair in combinations(recordings, 2)):
             if all(getattr(each, subject) for each in recordings):
                 whole.notes.append(f"The inputs differ in their {subject}, which can explain a gap by itself.")
             setattr(whole, subject, None)
@@ -64,14 +65,13 @@ def _append(whole: Recording, label: str, recording: Recording) -> None:
     whole.notes += [note if recording.kind == "logs" else f"{label}: {note}" for note in recording.notes]
 
 
-def _machine(recording: Recording) -> object:
-    host = recording.host
-    return host and (host.system, host.cpu_name, host.logical_cpus, host.cpu_quota, *(gpu.name for gpu in host.gpus))
+def _other_machine(one: Recording, other: Recording) -> bool:
+    return bool(one.host.differences_from(other.host)) if one.host and other.host else one.host != other.host
 
 
-def _weights(recording: Recording) -> object:
-    return recording.model and (recording.model.fingerprint or recording.model.path)
+def _other_weights(one: Recording, other: Recording) -> bool:
+    return len({each.model and (each.model.fingerprint or each.model.path) for each in (one, other)}) > 1
 
 
-def _workload(recording: Recording) -> object:
-    return repr(recording.profile)
+def _other_workload(one: Recording, other: Recording) -> bool:
+    return one.profile != other.profile

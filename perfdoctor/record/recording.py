@@ -1,7 +1,7 @@
 """Everything measured. Every table, verdict and report is computed from this."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from perfdoctor import __version__
 from perfdoctor.record.change import Change
@@ -9,11 +9,15 @@ from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.profile import Profile
+from perfdoctor.record.relayed import ClientTraffic
 from perfdoctor.record.samples import Sample
+from perfdoctor.record.tuning import Tuning
 
 FORMAT = 1
 
-Metric = Literal["gen_tps", "prompt_tps", "ttft_ms", "peak_memory_mib"]
+Metric = Literal["gen_tps", "prompt_tps", "ttft_ms", "peak_memory_mib", "total_tps", "ttft_p95_ms"]
+RATES: tuple[Metric, ...] = ("gen_tps", "prompt_tps", "total_tps")
+OF_ROUNDS: tuple[Metric, ...] = ("total_tps", "ttft_p95_ms")
 
 
 @dataclass
@@ -26,6 +30,9 @@ class Answer:
     cached_tokens: int | None = None
     reported_gen_tps: float | None = None
     reported_prompt_tps: float | None = None
+    cut: bool = False  # the prompt did not fit the context, and was truncated, shifted or refused
+    drafted: int | None = None  # tokens that speculation proposed
+    accepted: int | None = None
 
     @property
     def gen_tokens(self) -> int:
@@ -37,6 +44,20 @@ class Answer:
         later = sum(self.tokens[1:])
         span = self.times[-1] - self.times[0] if later else 0.0
         return span / later if span > 0 else None
+
+
+@dataclass
+class RoundRequest:
+    """One request of a round."""
+
+    client: int
+    turn: int
+    at: float  # seconds from the start of the round
+    answer: Answer
+    asked_tokens: int = 0
+    shared: float = 0.0  # the share of its prompt that repeats what the client sent or got before
+    steady: float = 0.0  # that share, had the client only added to its history
+    inputs: int = 0  # texts to embed or rank
 
 
 @dataclass
@@ -55,6 +76,13 @@ class Slice:
     # Blocks of one visit share their processes. One at a time, a block's slices are a whole load apart.
     visit: int = 0
     side_by_side: bool = True
+    yardstick_ms: float | None = None  # one at a time: a fixed piece of our own work, timed on either side of it
+    first_token_at: float | None = None  # on the recording's clock; llama-cli has a whole load between `at` and this
+    round: list[RoundRequest] = field(default_factory=list)  # of several clients or turns; `answer` is then the first's
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [each.answer for each in self.round] or [self.answer]
 
 
 @dataclass
@@ -93,13 +121,20 @@ class Run:
     trial_of: str | None = None  # set on the altered copies that experiments make
     change: Change | None = None  # everything that a trial alters
     profile: Profile | None = None  # what a watched client sends
+    gpus_opened: list[int] = field(default_factory=list)  # the Host.gpus whose driver listed its processes
+    depth: int | None = None  # in a sweep over depths; otherwise the profile's holds
+    varied: dict[str, Any] = field(default_factory=dict)  # in a sweep over settings, its values
+    line: str | None = None  # in a sweep over depths, the name that its depths share, as they do a process
+    model: Model | None = None  # where it is another than the recording's
+    traffic: ClientTraffic | None = None  # of a client that went through the relay
+    turned_away: int = 0  # slices that a busy server refused, and that were left out
 
 
 @dataclass
 class Experiment:
     """A change measured against a control. The verdict comes from the slices of `stage`."""
 
-    cause: str  # a cause id, "setting-differs", or "fixed" for the last measure of all the kept changes
+    cause: str  # a cause id, "setting-differs", "together" for all suspects at once, or "fixed" for all that were kept
     run: str
     change: Change
     state: Literal["pending", "measured", "crashed", "skipped"] = "pending"
@@ -118,7 +153,7 @@ class Experiment:
 
 @dataclass
 class Recording:
-    kind: Literal["compare", "gate", "logs", "watch", "check"] = "compare"
+    kind: Literal["compare", "gate", "logs", "watch", "check", "tune"] = "compare"
     format: int = FORMAT
     version: str = __version__
     created: str = ""  # ISO 8601, UTC
@@ -134,9 +169,14 @@ class Recording:
     experiments: list[Experiment] = field(default_factory=list)
     bench_gen_tps: float | None = None  # llama-bench on the same model
     notes: list[str] = field(default_factory=list)
+    bench_table: str = ""  # as llama-bench printed it
+    tuning: Tuning | None = None
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)
+
+    def model_for(self, run: str) -> Model | None:
+        return self.run(run).model or self.model
 
     @property
     def user_runs(self) -> list[Run]:

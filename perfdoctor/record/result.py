@@ -3,12 +3,42 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from perfdoctor.record.activity import Activity
 from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.finding import Effect, Finding, Unchecked
 from perfdoctor.record.recording import Metric, PythonProfile
+from perfdoctor.record.relayed import ClientTraffic
 from perfdoctor.record.samples import Phase, Sample
+from perfdoctor.record.tuning import Tuned
+from perfdoctor.record.wait import Speed, Wait, summed
 
 LONG_ANSWER = 256  # tokens
+
+
+@dataclass
+class ClientSummary:
+    client: int
+    requests: int
+    gen_tps: float | None
+    ttft_ms: float | None
+    queue_ms: float | None
+
+
+@dataclass
+class TurnSummary:
+    turn: int  # from 1
+    prompt_tokens: int | None
+    ttft_ms: float | None
+    cached_share: float | None
+
+
+@dataclass
+class BatchSummary:
+    """Requests that embed or rank so many texts each."""
+
+    inputs: int
+    inputs_per_s: float
+    tokens_per_s: float
 
 
 @dataclass
@@ -36,10 +66,33 @@ class RunSummary:
     tokens_generated: int = 0  # over every slice: what the counts in `usage` divide by
     slices: int = 0
     cpu_per_core: list[float] | None = None
-    gpu_busy: list[float | None] | None = None
+    gpu_busy: list[float | None] | None = None  # in the order of Host.gpus
     usage: dict[Phase, Sample] = field(default_factory=dict)
     python_profile: PythonProfile | None = None
     facts: Facts = field(default_factory=Facts)
+    wait: Wait = field(default_factory=Wait)
+    speed: Speed | None = None
+    gpus_used: list[int] | None = None  # indexes into gpu_busy; empty for a run on the CPU alone
+    depth: int | None = None
+    line: str | None = None
+    varied: dict[str, Any] = field(default_factory=dict)
+    total_tps: float | None = None  # all clients' tokens over the time of their round
+    ttft_p50_ms: float | None = None
+    ttft_p95_ms: float | None = None
+    cached_share: float | None = None  # of all prompt tokens in rounds
+    clients: list[ClientSummary] = field(default_factory=list)
+    turns: list[TurnSummary] = field(default_factory=list)
+    batches: list[BatchSummary] = field(default_factory=list)
+    draft_acceptance: float | None = None
+    traffic: ClientTraffic | None = None
+    asked: Activity | None = None  # perfdoctor's own requests, where they stand for a user's traffic
+    turned_away: int = 0
+
+    @property
+    def own_gpu_busy(self) -> list[float] | None:
+        """The busy percent of each card that the run uses; None unless that is known for one of them."""
+        busy = dict(enumerate(self.gpu_busy or []))
+        return [percent for index in self.gpus_used or [] if (percent := busy.get(index)) is not None] or None
 
     @property
     def long_gen_tps(self) -> float | None:
@@ -78,6 +131,7 @@ class Account:
     run_ms: float
     against_ms: float
     parts: list[tuple[str, float]] = field(default_factory=list)
+    margins: list[float | None] = field(default_factory=list)  # for each part, half its 95% interval
 
 
 @dataclass
@@ -124,3 +178,9 @@ class Result:
     bench_gen_tps: float | None = None
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tuning: Tuned | None = None
+
+    @property
+    def wait(self) -> Wait:
+        """Of all runs together."""
+        return summed([run.wait for run in self.runs])

@@ -10,7 +10,8 @@ REDACTED = "REDACTED"
 # A model's own tokens are called eos_token and the like, and are no secret.
 _NOT_THE_MODELS = "".join(f"(?<!{word}[-_ ])" for word in ("bos", "eos", "eot", "pad", "unk", "sep", "per", "first"))
 _NAME = (
-    r"(?:api[-_ ]?keys?|(?:access|secret|private|auth|license|subscription)[-_]?key|(?-i:_KEY|_PAT|_PASS|_AUTH|TOKEN)"
+    r"(?:api[-_ ]?keys?|(?:access|secret|private|auth|license|subscription)[-_]?key"
+    r"|(?-i:_KEY|_PAT|_PASS|_PWD|_AUTH|TOKEN)"
     rf"|(?<=[-_'\"]){_NOT_THE_MODELS}token|(?-i:(?<=[a-z])Token|\btoken(?=[=:](?! *[\d.]{{1,7}}(?!\S))))"
     r"|secrets?|passw(?:or)?d|passphrase|credentials?)"
 )
@@ -37,7 +38,7 @@ _PATTERNS = [
     )
 ]
 _WORTH_A_LOOK = re.compile(
-    r"@|[?&]\w|key|token|secret|pass|auth|cookie|bearer|curl|cred|hf|_pat|sk[-_]|gh._|xox|glpat|a[ks]ia|aiza|eyj"
+    r"@|[?&]\w|key|token|secret|pass|pwd|auth|cookie|bearer|curl|cred|hf|_pat|sk[-_]|gh._|xox|glpat|a[ks]ia|aiza|eyj"
 )
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|^token|^-*hft|authorization|cookie)$", re.IGNORECASE)
 _SECRET_FLAG = re.compile(_FLAG, re.IGNORECASE)

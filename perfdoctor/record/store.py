@@ -1,15 +1,17 @@
 """Recordings on disk: a folder that grows as the work goes, or that folder inside an attachment."""
 
+import json
 import os
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.files import HEADER, SAMPLES, SLICES, Damaged, header_bytes, line_bytes, read_files
+from perfdoctor.record.limits import TRUST_VARIABLE, TooLarge
 from perfdoctor.record.recording import Recording, Slice
 from perfdoctor.record.samples import Sample
 
@@ -142,6 +144,11 @@ def open_recording(path: Path) -> Recording:
         if path.is_dir():
             return _read_folder(path)
         return _read_folder(path.parent) if path.name == HEADER else _read_zip(path)
+    except TooLarge as error:
+        raise UserError(
+            f"{path} is over the limit for a recording: {error}. "
+            f"If you trust it and have the memory, set {TRUST_VARIABLE}=1 and repeat."
+        ) from None
     except Damaged as error:
         raise UserError(
             f"cannot read {path} as a recording: {error}. "
@@ -152,11 +159,12 @@ def open_recording(path: Path) -> Recording:
 
 
 def _read_folder(folder: Path) -> Recording:
+    trusted = bool(os.environ.get(TRUST_VARIABLE)) or _summary_file(folder).is_file()  # it was recorded here
     if not (folder / HEADER).exists() and (folder / IN_ZIP / HEADER).exists():  # an unpacked attachment
         folder /= IN_ZIP
     with ExitStack() as stack:
         return read_files(
-            lambda name: stack.enter_context(open(folder / name, "rb")) if (folder / name).is_file() else None
+            lambda name: stack.enter_context(open(folder / name, "rb")) if (folder / name).is_file() else None, trusted
         )
 
 
@@ -178,7 +186,7 @@ def _read_zip(path: Path) -> Recording:
                     raise Damaged(f"{name} is packed in a way that perfdoctor does not use")
                 return stack.enter_context(archive.open(IN_ZIP + name))
 
-            return read_files(opened)
+            return read_files(opened, bool(os.environ.get(TRUST_VARIABLE)))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise Damaged("it is not a whole, unencrypted .zip") from error
 
@@ -205,6 +213,7 @@ def remember_latest(folder: Path) -> None:
     with suppress(OSError):  # only a convenience: a read-only home must not cost a measurement
         data_folder().mkdir(parents=True, exist_ok=True)
         write_whole(data_folder() / "latest", [os.fsencode(Path(folder).absolute())])
+    remember_summary(folder, {})
 
 
 def latest_folder() -> Path:
@@ -215,3 +224,39 @@ def latest_folder() -> Path:
     if not is_recording(folder):
         raise UserError(f"the latest recording, {folder}, is gone. Name another, or run `perfdoctor compare MODEL`.")
     return folder
+
+
+def or_latest(path: str) -> str:
+    """`latest` stands for the latest recording, unless a file has that name."""
+    return str(latest_folder()) if path == "latest" and not os.path.lexists(path) else path
+
+
+def remember_summary(folder: Path, summary: dict[str, Any]) -> None:
+    """For `list`, which could not otherwise find a folder given to --out. A file each, so that jobs need no lock."""
+    folder, path = Path(folder).resolve(), _summary_file(folder)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, [json.dumps([str(folder), _stamp(folder), summary]).encode()])
+
+
+def _summary_file(folder: Path) -> Path:
+    from hashlib import sha256
+
+    return data_folder() / "summaries" / f"{sha256(os.fsencode(Path(folder).resolve())).hexdigest()[:32]}.json"
+
+
+def known_folders() -> dict[Path, dict[str, Any]]:
+    """The user's recordings, each with its summary; that is empty if the recording has changed since."""
+    known: dict[Path, dict[str, Any]] = {each.resolve(): {} for each in data_folder().glob("recordings/*")}
+    with suppress(UserError):
+        known[latest_folder().resolve()] = {}
+    for path in data_folder().glob("summaries/*.json"):
+        with suppress(OSError, ValueError, TypeError):
+            folder, stamp, summary = json.loads(path.read_bytes())
+            known[Path(folder)] = dict(summary) if stamp == _stamp(Path(folder)) else {}
+    return {folder: summary for folder, summary in known.items() if _stamp(folder)}
+
+
+def _stamp(folder: Path) -> list[int]:
+    files = [os.stat(folder / name) for name in (HEADER, SLICES, SAMPLES) if os.path.isfile(folder / name)]
+    return [number for file in files for number in (file.st_size, file.st_mtime_ns)]

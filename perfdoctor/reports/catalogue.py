@@ -4,6 +4,7 @@ import textwrap
 
 from perfdoctor.causes.catalogue import causes_by_family
 from perfdoctor.causes.cause import Cause
+from perfdoctor.reports.json_keys import Explanation
 
 REGENERATE = "python -m perfdoctor.reports.catalogue > docs/causes.md"
 
@@ -48,16 +49,20 @@ SETTING_DIFFERS = Cause(
 
 
 def cause_as_json(cause: Cause) -> dict[str, object]:
-    return {
-        "id": cause.id,
-        "family": next((family for family, causes in causes_by_family().items() if cause in causes), None),
-        "title": cause.title,
-        "explanation": cause.explanation,
-        "signs": cause.signs,
-        "look_alikes": cause.look_alikes,
-        "remedy": cause.remedy,
-        "follows_from": list(cause.follows_from),
-    }
+    return dict(explanation(cause))
+
+
+def explanation(cause: Cause) -> Explanation:
+    return Explanation(
+        id=cause.id,
+        family=next((family for family, causes in causes_by_family().items() if cause in causes), None),
+        title=cause.title,
+        explanation=cause.explanation,
+        signs=cause.signs,
+        look_alikes=cause.look_alikes,
+        remedy=cause.remedy,
+        follows_from=list(cause.follows_from),
+    )
 
 
 def cause_as_text(cause: Cause, width: int) -> str:

@@ -23,7 +23,7 @@ def environment(recording: Recording) -> Rows:
 
 def version_of(facts: Facts) -> str:
     return _joined(
-        facts.host_app,
+        " ".join(filter(None, [facts.host_app, facts.host_version])),
         facts.binding_version and f"llama-cpp-python {facts.binding_version}",
         facts.build and f"build {facts.build}",
         facts.commit and f"commit {facts.commit}",

@@ -1,32 +1,27 @@
-"""A result as the JSON object of docs/formats.md."""
+"""A command's JSON object, as json_keys.py declares it."""
 
+import json
 import math
-from dataclasses import asdict
 from typing import Any
 
-from perfdoctor.record.result import Result
+from perfdoctor.reports.json_keys import KEYS, attributes
 
 SCHEMA = 1
-# Working material of the causes: bulky, and already quoted in the findings that rest on it.
-_INNER_FACTS = ("said", "quotes", "timings", "flags")
 
 
-def as_json(result: Result) -> dict[str, Any]:
-    document = {"schema": SCHEMA, **asdict(result)}
-    for run in document["runs"]:
-        for name in _INNER_FACTS:
-            del run["facts"][name]
-        if run["python_profile"]:
-            del run["python_profile"]["stacks"]
-    return {key: _finite(value) for key, value in document.items()}
+def as_json(*parts: object) -> dict[str, Any]:
+    """The parts are those of one row of DOCUMENTS."""
+    return {"schema": SCHEMA} | {key: value for part in parts for key, value in json_value(part).items()}
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no infinity, and unknown is null."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
+def json_value(value: Any) -> Any:
+    """As a reader of the JSON gets it. JSON has no infinity, and unknown is null."""
+    if type(value) in KEYS:
+        return {key: json_value(getattr(value, name)) for key, name in attributes(value.__class__).items()}
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
+        return {key if isinstance(key, str) else json.dumps(key): json_value(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(inner) for inner in value]
+        return [json_value(inner) for inner in value]
     return value

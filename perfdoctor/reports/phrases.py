@@ -4,9 +4,10 @@ from typing import Any
 
 from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.record.finding import Effect
-from perfdoctor.record.result import Difference
+from perfdoctor.record.result import Account, Difference
 
 METRIC_NAMES = {"gen_tps": "generation", "prompt_tps": "prompt", "ttft_ms": "first token", "peak_memory_mib": "memory"}
+METRIC_NAMES |= {"total_tps": "total rate", "ttft_p95_ms": "first token p95"}
 
 
 def number(value: float | None) -> str:
@@ -33,10 +34,18 @@ def effect_phrase(effect: Effect) -> str:
 
 def telling_effects(effects: list[Effect], with_generation: bool = False) -> list[Effect]:
     """Those that show a change; failing that, generation's, which shows how small a change must be."""
+    effects = [effect for effect in effects if effect.metric != "ttft_p95_ms"]  # it repeats the first token's news
     sure = [effect for effect in effects if effect.low and effect.high and not effect.low <= 1 <= effect.high]
     changed = [effect for effect in sure if max(effect.ratio, 1 / effect.ratio) >= MATTERS.get(effect.metric, 1.0)]
     with_generation = with_generation or not any(effect.metric in SPEED for effect in changed)
     return [effect for effect in effects if effect in changed or (with_generation and effect.metric == "gen_tps")]
+
+
+def account_figures(account: Account) -> list[tuple[str, str]]:
+    """Each part's name, and its milliseconds with their uncertainty."""
+    margins = account.margins or [None] * len(account.parts)
+    figures = ((name, number(ms), margin) for (name, ms), margin in zip(account.parts, margins, strict=True))
+    return [(name, f"{ms}±{number(margin)}" if margin else ms) for name, ms, margin in figures]
 
 
 def setting_value(value: Any) -> str:

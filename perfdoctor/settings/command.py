@@ -1,9 +1,10 @@
 """A run as the user typed it, taken apart."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from perfdoctor.record.facts import EngineKind
+from perfdoctor.settings.descriptions import Description, about
 
 
 @dataclass
@@ -16,13 +17,40 @@ class Container:
 
 
 @dataclass
+class HostServer:
+    """The user's own Ollama, as far as it can be seen from here."""
+
+    url: str
+    variables: dict[str, str] = field(default_factory=dict)  # those that bear on speed
+    variables_known: bool = False
+    launcher: Literal["systemd", "docker", "compose", "snap", "shell"] | None = None
+    platform: Literal["linux", "windows", "macos", "wsl"] | None = None
+    pid: int | None = None
+    program: str | None = None
+    log_file: str | None = None
+    log_command: list[str] = field(default_factory=list)
+    no_copy: str = ""  # why perfdoctor cannot start its like, if it cannot
+
+
+@dataclass
+class Hosted:
+    """A model that Ollama knows by name. With Command.url it runs in `server`; without, in one that is started."""
+
+    name: str | None = None
+    weights: str | None = None  # its GGUF, where that can be read from here
+    store: str | None = None
+    version: str | None = None  # Ollama's
+    server: HostServer | None = None
+
+
+@dataclass
 class Command:
     engine: EngineKind  # for a container, a guess until its image has been inspected
     program: list[str] = field(default_factory=list)  # llama-cli | llama serve | python -m llama_cpp.server | python
     args: list[str] = field(default_factory=list)
     env: dict[str, str | None] = field(default_factory=dict)  # None unsets an inherited variable
     wrapper: list[str] = field(default_factory=list)  # numactl, taskset, nice and their arguments
-    keywords: dict[str, Any] = field(default_factory=dict)  # for Llama()
+    keywords: dict[str, Any] = field(default_factory=dict)  # for Llama(), or Ollama's load options
     request: dict[str, Any] = field(default_factory=dict)  # in its own spelling, over the profile's; None removes one
     config: dict[str, Any] | None = None  # the content of --config_file; engines run a copy of this
     config_path: str | None = None
@@ -34,3 +62,14 @@ class Command:
     log_path: str | None = None
     # Why the line cannot be run as it stands, though its settings can be read. with_config() raises the first.
     obstacles: list[str] = field(default_factory=list)
+    hosted: Hosted | None = None
+    recorded_as: EngineKind | None = None  # a bare URL is an endpoint, whatever turns out to be behind it
+    notes: list[str] = field(default_factory=list, compare=False)  # what its user must be told of how it was read
+
+    @property
+    def kind(self) -> EngineKind:
+        return self.recorded_as or self.engine
+
+    @property
+    def about(self) -> Description:
+        return about(self.engine)

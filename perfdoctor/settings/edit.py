@@ -6,13 +6,14 @@ from typing import Any
 
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
-from perfdoctor.settings import binaries, binding, shell
-from perfdoctor.settings.command import Command
+from perfdoctor.settings.command import Command, Hosted
+from perfdoctor.settings.dialects import binaries, binding, ollama_options
+from perfdoctor.settings.dialects.request import LOGPROBS_FIELDS, takes_field
 from perfdoctor.settings.environment import environment_of, with_env, without_env
-from perfdoctor.settings.flags import MODEL, REMOTE_MODEL, last_value, replaced
-from perfdoctor.settings.request import LOGPROBS_FIELDS, takes_field
-from perfdoctor.settings.table import BINARIES, GRAMMAR_FIELDS, REQUEST_PREFIX, TABLE, WRAPPER, Setting
-from perfdoctor.settings.workload import WORKLOAD_FLAGS, WORKLOAD_KEYS, WORKLOAD_VARIABLES
+from perfdoctor.settings.parsing import shell
+from perfdoctor.settings.parsing.flags import MODEL, REMOTE_MODEL, last_value, replaced
+from perfdoctor.settings.table import GRAMMAR_FIELDS, REQUEST_PREFIX, TABLE, WRAPPER, Setting
+from perfdoctor.settings.workload_flags import WORKLOAD_FLAGS, WORKLOAD_KEYS
 
 _REMOTE_VARIABLES = ("LLAMA_ARG_HF_REPO", "LLAMA_ARG_HF_FILE", "LLAMA_ARG_MODEL_URL", "LLAMA_ARG_DOCKER_REPO")
 
@@ -25,7 +26,7 @@ def with_change(command: Command, change: Change, flags: Collection[str] = ()) -
         command = _with_setting(command, name, value, flags)
     if change.env:
         _require_ours(command, "variables")
-        command = with_env(command, change.env)
+        command = with_env(ollama_options.as_private(command), change.env)
     if change.wrapper is not None:
         command = _with_wrapper(command, change.wrapper)
     return command
@@ -40,25 +41,29 @@ def can_change(command: Command, change: Change, flags: Collection[str] = ()) ->
 
 
 def with_model(command: Command, model: str) -> Command:
-    if command.engine in BINARIES:
+    if command.about.is_binary:
         args = replaced(command.args, [*MODEL, *REMOTE_MODEL], ["-m", model])
         return replace(without_env(command, ["LLAMA_ARG_MODEL", *_REMOTE_VARIABLES]), args=args)
-    if command.engine == "python":
+    if command.about.dialect == "keywords":
         return replace(command, keywords={"model_path": model} | command.keywords | {"model_path": model})
-    if command.engine == "python-server":
+    if command.about.dialect == "keys":
         return binding.with_keyword(binding.with_keyword(command, "hf_model_repo_id", None), "model", model)
+    if command.about.dialect == "options":
+        return replace(command, hosted=Hosted(model))
     return command
 
 
 def model_of(command: Command) -> str | None:
     """The model's file. None when the line names none, or has the engine download it."""
     env = environment_of(command, {})
-    if command.engine in BINARIES:
+    if command.about.dialect == "options":
+        return command.hosted.weights if command.hosted else None
+    if command.about.is_binary:
         if last_value(command.args, REMOTE_MODEL) is not None or any(name in env for name in _REMOTE_VARIABLES):
             return None
         return last_value(command.args, MODEL) or env.get("LLAMA_ARG_MODEL")
     given = binding.given_keywords(command, env)
-    model = given.get("model_path" if command.engine == "python" else "model")
+    model = given.get(command.about.model_key)
     return model if isinstance(model, str) and not given.get("hf_model_repo_id") else None
 
 
@@ -77,7 +82,7 @@ def without_workload(command: Command) -> Command:
     command = replace(command, args=command.args[:lead] + replaced(command.args[lead:], WORKLOAD_FLAGS, []))
     if command.config is not None:
         command = replace(command, config={k: v for k, v in command.config.items() if k not in WORKLOAD_KEYS})
-    return without_env(command, WORKLOAD_VARIABLES.get(command.engine, ()))
+    return without_env(command, command.about.workload_variables)
 
 
 def _lacks_sampler(command: Command, name: str, value: Any) -> bool:
@@ -96,7 +101,9 @@ def _with_setting(command: Command, name: str, value: Any, flags: Collection[str
     if setting and setting.request:
         return _with_request_setting(command, setting, value, flags)
     _require_ours(command, name)
-    if command.engine in BINARIES:
+    if command.about.dialect == "options":
+        return ollama_options.with_option(command, name, value)
+    if command.about.is_binary:
         if setting:
             return binaries.with_flag(command, setting, value, flags)
         if name.startswith("-"):
@@ -119,8 +126,8 @@ def _with_request_setting(command: Command, setting: Setting, value: Any, flags:
         fields = dict.fromkeys(GRAMMAR_FIELDS)
     elif setting.name == "n_probs":
         fields = dict.fromkeys(LOGPROBS_FIELDS)
-        fields["n_probs" if command.engine in BINARIES else "logprobs"] = value or None
-    if command.engine in BINARIES and setting.flags:
+        fields["n_probs" if command.about.is_binary else "logprobs"] = value or None
+    if command.about.is_binary and setting.flags:
         # Older servers take cache_prompt only in the request.
         by_flag = None if setting.name == "cache_prompt" and "--no-cache-prompt" not in flags else value
         command = binaries.with_flag(command, setting, by_flag, flags)
@@ -131,9 +138,9 @@ def _with_wrapper(command: Command, wrapper: list[str]) -> Command:
     _require_ours(command, "wrapper")
     if command.container and wrapper:
         raise UserError(f"{wrapper[0]} would bind the container's client and not the engine. Use --cpuset-cpus.")
-    return replace(command, wrapper=list(wrapper))
+    return replace(ollama_options.as_private(command), wrapper=list(wrapper))
 
 
 def _require_ours(command: Command, what: str) -> None:
-    if command.engine in ("endpoint", "log"):
+    if command.about.source != "started":
         raise UserError(f"perfdoctor did not start this server, so it cannot change its {what}. Give its command line.")

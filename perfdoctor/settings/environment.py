@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from perfdoctor.settings.command import Command
-from perfdoctor.settings.container import container_env, with_container_env
+from perfdoctor.settings.parsing.container import container_env, with_container_env
 
 _BEARS_ON_SPEED = re.compile(
     r"(GGML|LLAMA|CUDA|HIP|HSA|ROCR|ROCBLAS|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|SYCL|ONEAPI|ZES|VK|RADV|MALLOC)_\w+"
     r"|(LD|DYLD)_(PRELOAD|LIBRARY_PATH)|NVIDIA_VISIBLE_DEVICES|GPU_MAX_HW_QUEUES|AMD_SERIALIZE_KERNEL"
+)
+_OF_OLLAMA = re.compile(
+    r"OLLAMA_(KEEP_ALIVE|NUM_PARALLEL|CONTEXT_LENGTH|FLASH_ATTENTION|KV_CACHE_TYPE|MAX_LOADED_MODELS|MAX_QUEUE|VULKAN"
+    r"|GPU_OVERHEAD|SCHED_SPREAD|IGPU_ENABLE|LOAD_TIMEOUT|NEW_ENGINE|MULTIUSER_CACHE|LLM_LIBRARY|DEBUG)"
 )
 _SECRET = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSW|CREDENTIAL|CONNECT_CODE", re.I)
 
@@ -22,6 +26,11 @@ def environment_of(command: Command, inherited: Mapping[str, str]) -> dict[str, 
 
 def bearing_on_speed(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if _BEARS_ON_SPEED.fullmatch(name) and not is_secret(name)}
+
+
+def of_ollama(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that Ollama's server reads itself."""
+    return {name: value for name, value in env.items() if _OF_OLLAMA.fullmatch(name) and value}
 
 
 def is_secret(name: str) -> bool:

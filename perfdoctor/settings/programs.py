@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 from perfdoctor.record.facts import EngineKind
-from perfdoctor.settings.container import RUNTIMES
-from perfdoctor.settings.shell import assignment
+from perfdoctor.settings.descriptions import DESCRIPTIONS, named_in
+from perfdoctor.settings.parsing.container import RUNTIMES
+from perfdoctor.settings.parsing.shell import assignment
 
-OLD_NAMES: dict[str, EngineKind] = {"main": "llama-cli", "server": "llama-server"}
-SUBCOMMANDS: dict[str, EngineKind] = {"cli": "llama-cli", "completion": "llama-cli", "serve": "llama-server"}
+OLD_NAMES: dict[str, EngineKind] = {each.old_program: each.kind for each in DESCRIPTIONS if each.old_program}
+SUBCOMMANDS: dict[str, EngineKind] = {word: each.kind for each in DESCRIPTIONS for word in each.subcommands}
 # They choose the interpreter, so they are part of the program: a wrapper is replaced in experiments.
 LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba")
 
@@ -35,9 +36,11 @@ def binary_kind(word: str) -> EngineKind | None:
     name = stem(word)
     if name.endswith((".gguf", ".py", ".log")):
         return None
-    if re.search(r"llama[-_](cli|completion)(?![a-z])", name):
-        return "llama-cli"
-    return "llama-server" if re.search(r"llama[-_]server(?![a-z])", name) else OLD_NAMES.get(name)
+    return named_in(name.replace("_", "-")) or OLD_NAMES.get(name)
+
+
+def is_ollama(word: str) -> bool:
+    return re.fullmatch(r"ollama([-_.]v?\d[\w.-]*|-(linux|darwin)[\w-]*)?", stem(word)) is not None
 
 
 def is_python(word: str) -> bool:
@@ -48,9 +51,8 @@ def is_program(word: str) -> bool:
     if word.startswith("-"):
         return False
     name = stem(word)
-    return (
-        bool(binary_kind(word)) or is_python(word) or name in ("llama", *RUNTIMES, *LAUNCHERS) or name.endswith(".py")
-    )
+    known = name in ("llama", *RUNTIMES, *LAUNCHERS) or name.endswith(".py")
+    return known or bool(binary_kind(word)) or is_python(word) or is_ollama(word)
 
 
 def take_prefix(words: list[str], prefix: Prefix) -> list[str]:

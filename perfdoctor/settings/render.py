@@ -6,15 +6,17 @@ from typing import Any
 
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
-from perfdoctor.record.facts import EngineKind, Origin
-from perfdoctor.settings import shell
-from perfdoctor.settings.binding import STATE_CACHE, first_model
+from perfdoctor.record.facts import EngineKind, Facts, Origin
 from perfdoctor.settings.command import Command
+from perfdoctor.settings.descriptions import LLAMA_SERVER, PYTHON, about
+from perfdoctor.settings.dialects import ollama, ollama_options
+from perfdoctor.settings.dialects.binding import STATE_CACHE, first_model
+from perfdoctor.settings.dialects.host_apps import HOST_APPS, spell_for_app
+from perfdoctor.settings.dialects.request import request_for
+from perfdoctor.settings.dialects.values import as_word
 from perfdoctor.settings.edit import with_change
-from perfdoctor.settings.host_apps import HOST_APPS, spell_for_app
-from perfdoctor.settings.request import request_for
-from perfdoctor.settings.table import BINARIES, CPU_MOE, LOAD_MODE, REQUEST_PREFIX, TABLE, WRAPPER
-from perfdoctor.settings.values import as_word
+from perfdoctor.settings.parsing import shell
+from perfdoctor.settings.table import CPU_MOE, LOAD_MODE, REQUEST_PREFIX, TABLE, WRAPPER
 
 _SET_CACHE = "call set_cache(LlamaRAMCache()) on it"
 _REMOVED_AS = {"n_probs": "n_probs and logprobs", "grammar": "grammar, json_schema and response_format"}
@@ -22,13 +24,14 @@ _REMOVED_AS = {"n_probs": "n_probs and logprobs", "grammar": "grammar, json_sche
 
 def render(command: Command) -> str:
     """What a line cannot hold, config keys and request fields, follows it in comments."""
-    lines = [_line(command)]
-    if command.config is not None and command.engine != "endpoint":
+    typed, notes = ollama_options.as_typed(command) if command.hosted else (command, [])
+    lines = [_line(typed), *(f"# {note}" for note in notes)]
+    if command.config is not None and command.about.source != "url":
         model = {key: value for key, value in first_model(command.config).items() if key != "model"}
         lines.append(f"# the first model in {command.config_path or 'the config'}: {_json(model)}")
-    if command.engine == "python" and command.keywords.get(STATE_CACHE):
+    if command.about.dialect == "keywords" and command.keywords.get(STATE_CACHE):
         lines.append(f"# {_SET_CACHE}")
-    if command.engine != "llama-cli" and (request := _request(command.engine, command.request)):
+    if command.about.changes_per_request and (request := _request(command.engine, command.request)):
         lines.append(f"# {request}")
     return "\n".join(lines)
 
@@ -44,6 +47,10 @@ def spell(
 
     `origin` is Facts.origin: a setting that the client sends is mended there, since its request wins over a flag.
     """
+    if about(engine).dialect == "options":
+        return ollama.in_short(change)
+    if host_app == "ollama":
+        return ollama.steps(change, Facts())
     settings = dict(change.settings)
     parts = [
         f"unset {name}" if value is None else f"{name}={shell.join([value])}" for name, value in change.env.items()
@@ -57,7 +64,9 @@ def spell(
             parts.append(spell_for_app(host_app or "", name, value) or _elsewhere(host_app or "", name, value))
         else:
             sent = (origin or {}).get(name) == "request"
-            parts.append(_spell_setting(name, value, "llama-server" if engine == "log" else engine, flags, sent))
+            parts.append(
+                _spell_setting(name, value, LLAMA_SERVER.kind if about(engine).source == "log" else engine, flags, sent)
+            )
     text = ""
     for last, part in zip(["", *dict.fromkeys(parts)], dict.fromkeys(parts), strict=False):
         both_flags = last.startswith("-") and part.startswith("-")
@@ -72,7 +81,7 @@ def _line(command: Command) -> str:
     if container := command.container:
         words = [*container.runtime, *container.options, container.image, *command.args]
     windows = shell.on_windows(words)
-    is_call = command.engine == "python" and not command.script and not container
+    is_call = command.about.dialect == "keywords" and not command.script and not container
     line = shell.join(command.wrapper + ([] if is_call else words), windows)
     if is_call:
         keywords = {name: value for name, value in command.keywords.items() if name != STATE_CACHE}
@@ -87,13 +96,14 @@ def _line(command: Command) -> str:
 
 
 def _spell_setting(name: str, value: Any, engine: EngineKind, flags: Collection[str], sent: bool = False) -> str:
-    if name == "state_cache" and engine == "python":
+    described = about(engine)
+    if name == "state_cache" and described.dialect == "keywords":
         return _SET_CACHE if value else "remove the call of set_cache()"
     try:
         changed = with_change(Command(engine), Change({name: value}), flags)
     except UserError:
-        return _elsewhere("this version" if flags and engine in BINARIES else engine, name, value)
-    if changed.request and engine != "llama-cli" and (sent or not changed.args):
+        return _elsewhere("this version" if flags and described.is_binary else engine, name, value)
+    if changed.request and described.changes_per_request and (sent or not changed.args):
         return _request(engine, changed.request)
     if changed.args:
         return shell.join(changed.args)
@@ -102,8 +112,8 @@ def _spell_setting(name: str, value: Any, engine: EngineKind, flags: Collection[
     if name not in TABLE:
         return f"remove {name.removeprefix(REQUEST_PREFIX)}"
     setting = TABLE[name]
-    if engine not in BINARIES:
-        return f"remove {'--' if engine == 'python-server' else ''}{setting.keyword}"
+    if not described.is_binary:
+        return f"remove {'--' if described.dialect == 'keys' else ''}{setting.keyword}"
     if name in ("mmap", "mlock") and LOAD_MODE[0] in flags:
         return f"{LOAD_MODE[0]} mmap"
     also = {"n_cpu_moe": f" and {CPU_MOE[0]}", "grammar": " and --json-schema"}.get(name, "")
@@ -112,15 +122,15 @@ def _spell_setting(name: str, value: Any, engine: EngineKind, flags: Collection[
 
 def _elsewhere(front_end: str, name: str, value: Any) -> str:
     """For a setting that this front end does not offer: how the one that has it says it."""
-    for engine in ("llama-server", "python"):
+    for engine, whose in ((LLAMA_SERVER.kind, "llama.cpp"), (PYTHON.kind, PYTHON.title)):
         try:
             with_change(Command(engine), Change({name: value}))
         except UserError:
             continue
         spelt = _spell_setting(name, value, engine, ())
-        if front_end == "endpoint":
+        if about(front_end).source == "url":
             return f"restart the server with its equivalent of: {spelt}"
-        return f"{spelt} (in {'llama.cpp' if engine in BINARIES else 'Llama()'}; no equivalent is known in {front_end})"
+        return f"{spelt} (in {whose}; no equivalent is known in {front_end})"
     return f"remove {name}" if value is None else f"set {name} to {as_word(value)}"
 
 
@@ -130,8 +140,9 @@ def _request(engine: EngineKind, fields: Mapping[str, Any]) -> str:
     for first, names in _REMOVED_AS.items():
         removed = [names if name == first else name for name in removed if name == first or name not in names]
     removed = [name for name in removed if name != "top_logprobs"]
-    place = "each call" if engine == "python" else "each request"
-    parts = [f"{_keywords(sent) if engine == 'python' else _json(sent)[1:-1]} in {place}"] if sent else []
+    by_call = about(engine).asked_by == "call"
+    place = "each call" if by_call else "each request"
+    parts = [f"{_keywords(sent) if by_call else _json(sent)[1:-1]} in {place}"] if sent else []
     return "; ".join(parts + ([f"leave {', '.join(removed)} out of {place}"] if removed else []))
 
 

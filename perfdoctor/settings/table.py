@@ -1,9 +1,10 @@
-"""Every setting that Facts has a field for, in every dialect."""
+"""Every setting that perfdoctor knows, in every dialect."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from perfdoctor.record.facts import SAMPLER_SETTINGS
+from perfdoctor.settings.descriptions import DESCRIPTIONS
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,50 @@ _ROWS = (
     Setting("grammar", "bool", "--grammar --grammar-file --json-schema -j --json-schema-file -jf", request="grammar",
             neutral=False, lm_studio="Structured Output"),
 )
+
+# Facts has no field for these. They are keys of Facts.other, under the spelling that is written.
+_OTHER_ROWS = (
+    Setting("spec_type", "text", "--spec-type", variable="SPEC_TYPE", neutral="none"),
+    Setting("n_cpu_ffn", "int", "--n-cpu-ffn -ncffn", variable="N_CPU_FFN"),
+    Setting("moe_cache_mib", "int", "--moe-cache-mib", variable="MOE_CACHE_MIB", neutral=0),
+    Setting("moe_cache_cpu_share", "float", "--moe-cache-cpu-share", variable="MOE_CACHE_CPU_SHARE", neutral=0),
+    Setting("backend_sampling", "bool", "--backend-sampling -bs", variable="BACKEND_SAMPLING", neutral=False),
+    Setting("cache_ram", "int", "--cache-ram -cram", variable="CACHE_RAM"),
+    Setting("cache_idle_slots", "bool", "--cache-idle-slots", "--no-cache-idle-slots", "CACHE_IDLE_SLOTS",
+            neutral=True),
+    Setting("lazy_mode", "text", "--lazy-mode -lzm", variable="LAZY_MODE"),
+    Setting("cache_reuse", "int", "--cache-reuse", variable="CACHE_REUSE", neutral=0),
+    Setting("ctx_checkpoints", "int", "--ctx-checkpoints -ctxcp --swa-checkpoints", variable="CTX_CHECKPOINTS"),
+    Setting("checkpoint_min_step", "int", "--checkpoint-min-step -cms", variable="CHECKPOINT_MIN_SPACING_NT"),
+    Setting("kv_unified", "bool", "--kv-unified -kvu", "--no-kv-unified -no-kvu", "KV_UNIFIED"),
+    Setting("kv_unified_per_slot", "int", "--kv-unified-per-slot", variable="KV_UNIFIED_PER_SLOT"),
+    Setting("fit", "text", "--fit -fit", variable="FIT"),
+    Setting("fit_ctx", "int", "--fit-ctx -fitc", variable="FIT_CTX"),
+    Setting("draft_n_max", "int", "--spec-draft-n-max", variable="SPEC_DRAFT_N_MAX"),
+    Setting("draft_n_min", "int", "--spec-draft-n-min", variable="SPEC_DRAFT_N_MIN"),
+    Setting("draft_p_min", "float", "--spec-draft-p-min", variable="SPEC_DRAFT_P_MIN"),
+    Setting("draft_gpu_layers", "int", "-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft",
+            variable="N_GPU_LAYERS_DRAFT"),
+    Setting("repack", "bool", "--repack", "--no-repack -nr", "REPACK", neutral=True),
+    Setting("no_host", "bool", "--no-host", variable="NO_HOST", neutral=False),
+    Setting("context_shift", "bool", "--context-shift", "--no-context-shift", "CONTEXT_SHIFT"),
+    Setting("cont_batching", "bool", "--cont-batching -cb", "--no-cont-batching -nocb", "CONT_BATCHING", neutral=True),
+    Setting("reasoning", "text", "--reasoning -rea", variable="REASONING"),
+    Setting("reasoning_budget", "int", "--reasoning-budget", variable="THINK_BUDGET"),
+    Setting("sleep_idle_seconds", "int", "--sleep-idle-seconds"),
+    Setting("poll", "int", "--poll"),
+    Setting("prio", "int", "--prio"),
+    # ik_llama.cpp's own.
+    Setting("run_time_repack", "bool", "-rtr --run-time-repack", neutral=False),
+    Setting("fused_moe", "bool", "-fmoe --fused-moe", "-no-fmoe --no-fused-moe"),
+)
 # fmt: on
 
 TABLE = {row.name: row for row in _ROWS}
 BY_FLAG = {flag: row for row in _ROWS for flag in row.spellings}
+OTHER_BY_FLAG = {flag: row for row in _OTHER_ROWS for flag in row.spellings}
 
-BINARIES = ("llama-cli", "llama-server")
+BINARIES = tuple(description.kind for description in DESCRIPTIONS if description.is_binary)
 LOAD_MODE = ("--load-mode", "-lm")
 CPU_MOE = ("--cpu-moe", "-cmoe")
 GRAMMAR_FIELDS = ("grammar", "json_schema", "response_format")

@@ -6,6 +6,11 @@ import subprocess
 import sys
 import time
 
+from typer.testing import CliRunner
+
+from perfdoctor.cli.main import build_app
+from tests.reports.schema import valid
+
 COMMAND = [sys.executable, "-m", "perfdoctor"]
 
 
@@ -16,7 +21,7 @@ def perfdoctor(*arguments, **options):
 def result_of(*arguments, **options):
     done = perfdoctor(*arguments, "--json", **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr
-    return json.loads(done.stdout)
+    return valid("compare" if arguments[0] == "demo" else arguments[0], json.loads(done.stdout))
 
 
 def line(*words):
@@ -33,3 +38,9 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < ends, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+def invoked(*arguments):
+    """In this process, which is quicker and sees the scripted engines. Our errors are raised."""
+    words = [str(each) for each in arguments]
+    return CliRunner().invoke(build_app(words), words, catch_exceptions=False)

@@ -8,6 +8,7 @@ import pytest
 
 from perfdoctor.demo.install import programs_in, python_in
 from tests.cli.running import line, perfdoctor, result_of, statuses
+from tests.tools import use_software_vulkan
 
 pytestmark = pytest.mark.engines
 QUICK = ["--no-experiments", "--budget", 1]
@@ -24,7 +25,7 @@ def test_demo_measures_four_front_ends_on_equal_work(matched, model, tmp_path):
     assert len([c for c in result["comparisons"] if c["metric"] == "gen_tps"]) == 3
     assert {"logits_all", "n_ctx"} <= {difference["name"] for difference in result["differences"]}
     assert next(f for f in result["findings"] if f["cause"] == "logits-all")["from_default"]
-    assert "cpu-only-build" not in statuses(result) or result["runs"][0]["gpu_busy"]
+    assert "cpu-only-build" not in statuses(result) or any(total["gpus"] for total in runs[0]["usage"].values())
 
     again = result_of("diagnose", tmp_path)
     assert (again["comparisons"], again["findings"]) == (result["comparisons"], result["findings"])
@@ -60,8 +61,10 @@ def test_an_experiment_runs_on_real_engines_and_leaves_the_config_alone(matched,
     config.write_text(text := f"port: 1\nmodels:\n  - model: '{tiny_model}'\n    n_threads: 1\n    use_mlock: false\n")
     server = line(python_in(matched), "-m", "llama_cpp.server", "--config_file", config)
     result_of("compare", "--run", server, *QUICK, "--out", tmp_path / "out")
-    result = result_of("compare", "--resume", tmp_path / "out", "--budget", 30)
-    assert any(f["effects"] for f in result["findings"]) or result["left_out"]
+    # The job ends when its experiments do, long before this budget, so no machine is too slow to make them.
+    result = result_of("compare", "--resume", tmp_path / "out", "--budget", 500)
+    (logits,) = (f for f in result["findings"] if f["cause"] == "logits-all")
+    assert "ttft_ms" in [effect["metric"] for effect in logits["effects"]]
     assert not any("engine failed" in (f["open_reason"] or "") for f in result["findings"])
     assert config.read_text() == text
 
@@ -82,7 +85,8 @@ def test_a_real_mlock_failure(matched, model):
         ("-ngl 99 -ot ffn_.*=CPU", "cpu-pinned-tensors", "partial-offload"),
     ],
 )
-def test_real_placement_on_a_vulkan_device(b9222, tiny_model, flags, cause, quiet):
+def test_real_placement_on_a_vulkan_device(b9222, tiny_model, flags, cause, quiet, monkeypatch):
+    use_software_vulkan(monkeypatch)
     server = (
         f"GGML_VK_VISIBLE_DEVICES=0 {line(programs_in(b9222) / 'llama-server', '-t', 1, '-c', 512, *flags.split())}"
     )

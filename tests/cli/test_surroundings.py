@@ -55,3 +55,21 @@ def test_no_rights_a_home_that_cannot_be_written_and_an_ascii_locale(tmp_path):
         assert done.returncode == 0, done.stderr
     refused = run("report", given, "--output", home / "a.md")
     assert refused.returncode == 2 and "Permission denied" in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "2</dev/null", "2>&- <&-", "2>&1 | true"])
+def test_a_lost_standard_error_changes_no_exit_code(redirection, tmp_path):
+    def status(*arguments):
+        script = f'set -o pipefail; "$@" {redirection}'
+        return subprocess.run(["bash", "-c", script, "-", *COMMAND, *arguments], capture_output=True).returncode
+
+    assert status("report", RECORDING, "--output", tmp_path / "a.md") == 0
+    assert status("diagnose", tmp_path / "missing.log") == 2
+    assert status("diagnose", "--no-such-flag") == 2
+
+
+def test_a_code_page_without_blocks_gets_digits():
+    env = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    shown = subprocess.run([*COMMAND, "diagnose", RECORDING], env=env, capture_output=True).stdout.decode("cp1252")
+    assert "?" not in shown and re.search(r"(?m)  cores *\r?\n.*\d  \d\d *\r?$", shown)

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from perfdoctor.demo.install import programs_in, python_in
-from perfdoctor.settings.profiles import load_profile
+from perfdoctor.workloads.profiles import load_profile
 from tests.cli.running import COMMAND, result_of, statuses, wait_for
 
 pytestmark = pytest.mark.engines

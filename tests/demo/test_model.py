@@ -5,9 +5,9 @@ import pytest
 
 from perfdoctor.demo.install import python_in
 from perfdoctor.demo.model import TINY_VOCAB, write_model
-from perfdoctor.probes.gguf import read_model
+from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.record.profile import Profile
-from perfdoctor.settings.prompts import prompt_for
+from perfdoctor.workloads.prompts import prompt_for
 
 SPEAK = """
 import json, sys

@@ -11,7 +11,7 @@ import psutil
 from perfdoctor.demo.install import programs_in, python_in
 from perfdoctor.engines.open import open_engine, resolve
 from perfdoctor.settings.command import Command
-from perfdoctor.settings.parse import parse_run
+from perfdoctor.settings.parsing.line import parse_run
 
 STAND_IN = str(Path(__file__).with_name("stand_in.py"))
 

@@ -32,7 +32,7 @@ def run(words):
             source, target = volume.split(":")[:2]
             if word.startswith(target + "/"):
                 return source + word.removeprefix(target)
-        return "127.0.0.1" if word == "0.0.0.0" else word
+        return word.replace("0.0.0.0", "127.0.0.1")
 
     chosen = values("--entrypoint")
     entrypoint = [word for word in chosen[-1:] if word] if chosen else IMAGE.get("Entrypoint", [])
@@ -55,7 +55,7 @@ def run(words):
 
 
 match sys.argv[1:]:
-    case ["image", "inspect", "engine:latest"]:
+    case ["image", "inspect", "engine:latest" | "ollama/ollama"]:
         print(json.dumps([{"Config": IMAGE}]))
     case ["container", "inspect", name] if (STATE / name).exists():
         print(json.dumps([{"State": {"Pid": int((STATE / name).read_text() or 0)}}]))

@@ -1,4 +1,4 @@
-"""The gate on real engines, with effects so large that no load on the machine can hide them."""
+"""The gate on real engines. Nothing here depends on their speed: verdicts on that are tested on scripted times."""
 
 import json
 import shlex
@@ -18,18 +18,21 @@ def server(folder, model, *flags):
 
 
 def test_a_real_regression_is_caught_and_explained(matched, model, tmp_path):
+    """The regression is in memory, which a longer context takes however fast or busy the machine is."""
     programs = programs_in(matched)
-    slow = server(programs, model, "--top-k", "0")
-    done = gate(server(programs, model), slow, "--budget", 120, "--json", "--out", tmp_path / "gate")
+    worse = server(programs, model, "-c", "65536", "--top-k", "0")
+    done = gate(server(programs, model), worse, "--budget", 3, "--json", "--out", tmp_path / "gate")
     document = json.loads(done.stdout)
     assert done.returncode == 1, done.stderr
-    assert checks(done)["gen_tps"]["comparison"]["ratio"] < 0.7
+    memory = checks(done)["peak_memory_mib"]
+    assert memory["outcome"] == "regression" and memory["comparison"]["ratio"] > 1.5
+    assert checks(done)["gen_tps"]["comparison"]["paired"]
     assert "top-k-disabled" in document["gate"]["new_findings"]
-    assert "top_k" in [difference["name"] for difference in document["differences"]]
+    assert {"n_ctx", "top_k"} <= {difference["name"] for difference in document["differences"]}
     assert not any("libllama" in warning for warning in document["gate"]["warnings"])
 
-    # The recording's candidate is the slow one, so against it the plain server clears any floor.
-    again = gate(tmp_path / "gate", server(programs, model), "--budget", 3, "--min-ratio", 0.05, "--json")
+    # A floor so low that any server which answers clears it.
+    again = gate(tmp_path / "gate", server(programs, model), "--budget", 3, "--min-ratio", 1e-6, "--json")
     assert again.returncode == 0, again.stdout + again.stderr
     assert not checks(again)["min-ratio"]["comparison"]["paired"]
 

@@ -5,17 +5,17 @@ import sys
 
 import pytest
 
-from perfdoctor.analysis.gate import decide
-from perfdoctor.analysis.gate_rules import Rules
-from perfdoctor.analysis.gate_saved import different_models, pick_run
-from perfdoctor.measure.gate import measure_gate
-from perfdoctor.measure.gate_sides import read_sides, two_builds
+from perfdoctor.gate.decision import decide
+from perfdoctor.gate.measuring import measure_gate
+from perfdoctor.gate.rules import Rules
+from perfdoctor.gate.saved import different_models, pick_run
+from perfdoctor.gate.sides import read_sides, two_builds
 from perfdoctor.measure.plan import Plan
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.host import Gpu
 from perfdoctor.record.profile import Profile
-from perfdoctor.settings.parse import parse_run
+from perfdoctor.settings.parsing.line import parse_run
 from tests.gate.command import checks, gate, saved
 from tests.gate.scripted import scripted
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.gate_noise import replay
-from perfdoctor.analysis.gate import decide
-from perfdoctor.analysis.gate_rules import Rules, exit_code, parse_tolerances, rules_from
-from perfdoctor.analysis.gate_warnings import shared_library
-from perfdoctor.analysis.gate_work import full_answer_to_retry
+from perfdoctor.gate.decision import decide
+from perfdoctor.gate.rules import Rules, exit_code, parse_tolerances, rules_from
+from perfdoctor.gate.warnings import shared_library
+from perfdoctor.gate.work import full_answer_to_retry
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Slice
@@ -37,7 +37,7 @@ def failing(verdict):
     ],
 )
 def test_each_metric_has_its_own_tolerance(change, expected, final):
-    verdict = judged(scripted(**change), final=final)
+    verdict = judged(scripted(160, **change), final=final)
     assert failing(verdict) == expected
     assert verdict.outcome == ("regression" if expected else "passed")
 
@@ -66,8 +66,8 @@ def test_one_stranded_process_neither_ends_the_gate_nor_fails_it():
     assert judged(recording).outcome != "regression"
 
 
-def test_with_one_process_a_side_the_last_look_still_decides():
-    for slower, outcome in ((1.0, "passed"), (1.07, "inconclusive"), (1.2, "regression")):
+def test_with_one_process_a_side_the_last_look_decides_what_lies_beyond_the_allowance():
+    for slower, outcome in ((0.95, "passed"), (1.0, "inconclusive"), (1.07, "inconclusive"), (1.2, "regression")):
         assert judged(scripted(40, per_process=40, slower=slower)).outcome == outcome
 
 

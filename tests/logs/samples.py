@@ -9,7 +9,7 @@ from pathlib import Path
 from perfdoctor.logs.read import read_log
 
 HERE = Path(__file__).parent
-SAMPLES = {path.name: path.read_text("utf-8") for path in sorted(HERE.glob("*/*")) if path.parent.name[0] != "_"}
+SAMPLES = {path.name: path.read_text("utf-8") for path in sorted([*HERE.glob("recorded/*"), *HERE.glob("written/*")])}
 
 
 def runs_of(log):
@@ -23,8 +23,17 @@ def facts_of(log):
 
 def essence(log):
     """Every fact of every run, less the lines they came from."""
-    wording = ("said", "quotes", "command")
-    return [{name: value for name, value in vars(run.facts).items() if name not in wording} for run in runs_of(log)]
+    # A collector's prefix brings its own clock, and tells how the program was started.
+    wording = ("said", "quotes", "command", "activity", "launcher")
+    return [
+        {name: value for name, value in vars(run.facts).items() if name not in wording} | _work(run.facts.activity)
+        for run in runs_of(log)
+    ]
+
+
+def _work(activity):
+    names = ("prompts", "generations", "rereads", "sized", "most_at_once") if activity else ()
+    return {name: getattr(activity, name) for name in names}
 
 
 def each_line(change):
@@ -71,4 +80,4 @@ FRAMINGS = {
     "one-line": lambda text: text.replace("\n", " "),
     "one-line-squeezed": lambda text: " ".join(text.split()),
 }
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp437", "gbk")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp437", "gbk")

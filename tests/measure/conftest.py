@@ -3,49 +3,30 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.scripted import Machine
 from perfdoctor.cli.main import build_app
-from perfdoctor.record.host import Host
-from tests.measure.scripted import Machine, ScriptedEngine
-
-
-class NoSampler:
-    failure = None
-
-    def __init__(self, *_):
-        pass
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def mark(self, *_):
-        pass
+from tests.reports.schema import valid
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    machine = Machine()
-    host = Host("linux", logical_cpus=8, physical_cores=8, ram_mib=32768, bandwidth_gbs=50.0)
-    monkeypatch.setattr("perfdoctor.measure.fleet.open_engine", lambda command: ScriptedEngine(machine, command))
-    monkeypatch.setattr("perfdoctor.measure.job.time", machine)
-    monkeypatch.setattr("perfdoctor.measure.job.read_host", lambda: host)
-    monkeypatch.setattr("perfdoctor.measure.job.Sampler", NoSampler)
-    monkeypatch.setattr("perfdoctor.measure.comparison.find_bench", lambda folder: None)
-    machine.host = host
-    return machine
+    with Machine().in_place_of_the_real_one() as machine:
+        yield machine
+        monkeypatch.undo()  # any later, it would put back the stand-ins that it found
 
 
 @pytest.fixture
 def compare(machine, tiny_model):
     """`perfdoctor compare --json` on scripted engines. Each line is the flags of one llama-server."""
 
-    def run(*lines, flags=(), program="llama-server -t 8 -m"):
+    def run(*lines, flags=(), program="llama-server -t 8 -m", named=True):
+        engine = "python-server" if "llama_cpp" in program else program.split()[0]
         runs = [part for line in lines for part in ("--run", f"{program} '{tiny_model}' {line}")]
+        if named and "--resume" not in flags:
+            runs += [part for n in range(len(lines)) for part in ("--name", f"{engine}-{n + 1}" if n else engine)]
         arguments = ["compare", *runs, *map(str, flags), "--json"]
         done = CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False)
         assert not machine.loaded
-        return json.loads(done.stdout)
+        return valid("compare", json.loads(done.stdout))
 
     return run

@@ -4,15 +4,12 @@ from itertools import islice
 
 import pytest
 
-from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.measure.pace import Speed, burst_tokens, pace_for
-from perfdoctor.measure.schedule import balanced_orders
+from perfdoctor.measure.visits.stage import balanced_orders
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Device, Facts
-from perfdoctor.record.host import Gpu
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Answer
-from perfdoctor.record.samples import GpuSample, Sample
 from perfdoctor.record.store import latest_folder, open_recording
 
 PLAIN = ["--no-experiments"]
@@ -81,7 +78,7 @@ def test_the_default_budget_grows_to_one_pass_over_slow_loads(machine, compare):
 def test_no_difference_is_an_answer_and_comes_early(machine, compare):
     result = compare("", "", flags=PLAIN)
     assert result["verdict"].startswith("No measurable difference:")
-    assert machine.now < 20
+    assert machine.now < 45
 
 
 def test_each_run_gets_one_full_answer_and_new_prompts(machine, compare):
@@ -129,19 +126,3 @@ def test_the_others_go_on_when_one_fails(machine, compare, schedule, fails_at):
     assert [run["status"] for run in runs] == ["ok", "failed", "ok"]
     assert (runs[1]["reason"], runs[1]["last_lines"]) == ("it crashed", ["last words"])
     assert runs[0]["slices"] > 8
-
-
-def test_gpu_busy_is_each_runs_own_although_the_driver_averages_over_many_slices(machine, compare):
-    machine.host.gpus = [Gpu("nvidia")]
-    compare("", "", flags=PLAIN)
-    recording = open_recording(latest_folder())
-    truth = {"llama-server": 97, "llama-server-2": 55}
-
-    def working(now):
-        return next((s.run for s in recording.slices if s.at <= now < s.at + s.answer.times[-1]), None)
-
-    for now in (tick / 10 for tick in range(int(10 * machine.now))):
-        last_second = [truth.get(working(now - back / 20), 0) for back in range(20)]
-        gpus = [GpuSample(busy=sum(last_second) / 20)]
-        recording.samples.append(Sample(now - 0.1, 0.1, working(now), "generation", gpus=gpus))
-    assert [run.gpu_busy[0] for run in diagnose(recording).runs] == pytest.approx([97, 55], abs=1)

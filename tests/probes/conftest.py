@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from perfdoctor.probes import gpus
-from perfdoctor.probes.storage import storage_of
+from perfdoctor.probes.gpu import gpus
+from perfdoctor.probes.memory.storage import storage_of
 
 
 @pytest.fixture

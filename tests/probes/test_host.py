@@ -4,10 +4,10 @@ import sys
 import psutil
 import pytest
 
-from perfdoctor.probes.bandwidth import measure_bandwidth
-from perfdoctor.probes.cgroups import cpu_quota
+from perfdoctor.probes.cpu.cgroups import cpu_quota
 from perfdoctor.probes.host import read_host
-from perfdoctor.probes.storage import storage_of
+from perfdoctor.probes.memory.bandwidth import measure_bandwidth
+from perfdoctor.probes.memory.storage import storage_of
 from tests.probes.trees import GIB, link, machine, write
 
 pytestmark = pytest.mark.usefixtures("without_nvidia")
@@ -144,5 +144,5 @@ def test_bandwidth_is_a_speed_that_memory_can_have():
 
 
 def test_bandwidth_is_not_measured_in_the_last_free_memory(monkeypatch):
-    monkeypatch.setattr("perfdoctor.probes.bandwidth.memory_limit_mib", lambda: 256)
+    monkeypatch.setattr("perfdoctor.probes.memory.bandwidth.memory_limit_mib", lambda: 256)
     assert measure_bandwidth(2) is None

@@ -14,7 +14,7 @@ from perfdoctor.record import files
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import FORMAT, Recording, Run
 from perfdoctor.record.samples import Sample
-from perfdoctor.record.store import Writer, is_recording, new_folder, open_recording
+from perfdoctor.record.store import Writer, is_recording, new_folder, open_recording, remember_latest
 from tests.reports.scripted import comparison
 
 
@@ -161,3 +161,26 @@ def test_a_zip_is_read_only_up_to_the_limits(tmp_path, monkeypatch):
     (tmp_path / "cut.zip").write_bytes((tmp_path / "a.zip").read_bytes()[:50])
     with pytest.raises(UserError, match="not a whole"):
         open_recording(tmp_path / "cut.zip")
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"recording/recording.json": b'{"format": 1, "notes": ["' + b"x" * (17 << 20) + b'"]}'},
+        {"recording/recording.json": b'{"format": 1, "unknown": [' + b"{}," * 30_000 + b"{}]}"},
+        {"recording/samples.jsonl": b'{"at": 0, "seconds": 1, "unknown": [' + b"{}," * 1_000_000 + b"{}]}\n"},
+    ],
+    ids=["a long header", "many entries", "many objects"],
+)
+def test_what_would_cost_too_much_is_refused_unless_it_is_trusted(members, tmp_path, monkeypatch):
+    path = zipped(tmp_path / "a.zip", members)
+    with pytest.raises(UserError, match=r"over the limit.*PERFDOCTOR_TRUST=1"):
+        open_recording(path)
+    zipfile.ZipFile(path).extractall(tmp_path)
+    with pytest.raises(UserError, match="over the limit"):
+        open_recording(tmp_path / "recording")
+    remember_latest(tmp_path / "recording")
+    monkeypatch.setenv("PERFDOCTOR_TRUST", "")
+    own = open_recording(tmp_path / "recording")
+    monkeypatch.setenv("PERFDOCTOR_TRUST", "1")
+    assert open_recording(path) == own

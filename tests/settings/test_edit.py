@@ -4,6 +4,8 @@ from dataclasses import replace
 import pytest
 
 from perfdoctor.record.change import Change
+from perfdoctor.settings.dialects.request import flags_for, request_for
+from perfdoctor.settings.dialects.values import ENUMS
 from perfdoctor.settings.edit import (
     can_change,
     flag_value,
@@ -14,11 +16,9 @@ from perfdoctor.settings.edit import (
     without_workload,
 )
 from perfdoctor.settings.effective import facts_of
-from perfdoctor.settings.parse import parse_run
+from perfdoctor.settings.parsing.line import parse_run
 from perfdoctor.settings.render import render, spell
-from perfdoctor.settings.request import flags_for, request_for
 from perfdoctor.settings.table import TABLE
-from perfdoctor.settings.values import ENUMS
 
 SERVER = "python -m llama_cpp.server"
 OLD = ["-fa", "--mlock", "--no-mmap", "-t"]
@@ -143,7 +143,7 @@ def test_flags_are_found_under_any_spelling():
         ({"kv_offload": True}, "log", None, "remove --no-kv-offload"),
         ({"top_k": 40}, "python", None, "top_k=40 in each call"),
         ({"n_probs": 0}, "llama-server", None, "leave n_probs and logprobs out of each request"),
-        ({"n_ctx": 64, "flash_attn": True}, "log", "ollama", "PARAMETER num_ctx 64, OLLAMA_FLASH_ATTENTION=1"),
+        ({"n_threads": None}, "log", "ollama", "remove num_thread from the request's options, and from the Modelfile"),
         ({"gpu_layers": 20}, "log", "koboldcpp", "--gpulayers 20"),
         ({"mlock": False}, "log", "lm-studio", 'turn "Keep Model in Memory" off'),
     ],

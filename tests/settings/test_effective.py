@@ -1,8 +1,9 @@
 import pytest
 
+from perfdoctor.engines.discovery.abilities import parse_help
 from perfdoctor.record.facts import SETTINGS
 from perfdoctor.settings.effective import facts_of
-from perfdoctor.settings.parse import parse_run
+from perfdoctor.settings.parsing.line import parse_run
 from perfdoctor.settings.table import TABLE
 
 SERVER = "python -m llama_cpp.server"
@@ -95,3 +96,9 @@ def test_only_variables_that_bear_on_speed_are_kept():
     environ = {"OMP_NUM_THREADS": "1", "LLAMA_API_KEY": "k", "USER": "me", "GGML_X": "1"}
     assert facts("env -u GGML_X llama-cli", environ=environ).env == {"OMP_NUM_THREADS": "1"}
     assert facts("docker run img", environ=environ).env == {}
+
+
+@pytest.mark.parametrize(("in_help", "mlock"), [("", True), ("LLAMA_ARG_MLOCK", True), ("LLAMA_ARG_LOAD_MODE", False)])
+def test_a_variable_is_believed_unless_the_help_names_only_others(in_help, mlock):
+    offered = parse_help(f"--mlock  lock it\n    (env: {in_help})").flags
+    assert facts_of(parse_run("LLAMA_ARG_MLOCK=1 llama-server"), offered=offered).mlock is mlock

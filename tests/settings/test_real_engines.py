@@ -3,16 +3,16 @@ import subprocess
 
 import pytest
 
-from perfdoctor.engines.inspect import inspect_engine
+from perfdoctor.engines.discovery.inspect import inspect_engine
 from perfdoctor.record.change import Change
-from perfdoctor.settings.binding import LLAMA_KEYWORDS, SERVER_KEYS
+from perfdoctor.settings.dialects.binding import LLAMA_KEYWORDS, SERVER_KEYS
+from perfdoctor.settings.dialects.request import flags_for
+from perfdoctor.settings.dialects.values import from_binding
 from perfdoctor.settings.edit import can_change, with_change
 from perfdoctor.settings.effective import facts_of
-from perfdoctor.settings.parse import default_command
-from perfdoctor.settings.profiles import load_profile
-from perfdoctor.settings.request import flags_for
+from perfdoctor.settings.parsing.line import default_command
 from perfdoctor.settings.table import TABLE
-from perfdoctor.settings.values import from_binding
+from perfdoctor.workloads.profiles import load_profile
 
 pytestmark = pytest.mark.engines
 

@@ -1,10 +1,10 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import devices_in_use, gpu_backends, label, only_software
-from perfdoctor.causes.peers import differ, leads
+from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, label, only_software
+from perfdoctor.causes.evidence.peers import differ, leads, same_card, same_model
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
 
-_LIKE_FOR_LIKE = ("model_name", "model_mib", "layers_offloaded", "front_end", "n_cpu_moe", "kv_offload", "flash_attn")
+_LIKE_FOR_LIKE = ("layers_offloaded", "front_end", "n_cpu_moe", "kv_offload", "flash_attn")
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -37,16 +37,13 @@ def _other_backend(case: Case, peer: Case, ours: set[str]) -> bool:
     theirs = gpu_backends(peer) - {"RPC"}
     mine, other = devices_in_use(case), devices_in_use(peer)
     # Two logs may come from two machines.
-    same_card = not (mine and other) or any(_same_card(a, b) for a in mine for b in other)
-    return bool(theirs) and not theirs & ours and same_card and not differ(case.facts, peer.facts, *_LIKE_FOR_LIKE)
+    one_card = not (mine and other) or any(_same_card(a, b) for a in mine for b in other)
+    like = same_model(case.facts, peer.facts) and not differ(case.facts, peer.facts, *_LIKE_FOR_LIKE)
+    return bool(theirs) and not theirs & ours and one_card and like
 
 
 def _same_card(one: Device, other: Device) -> bool:
-    # Vulkan adds the driver's name in brackets.
-    first, second = (
-        device.name.split(" (")[0].replace("(R)", "").replace("(TM)", "").strip() for device in (one, other)
-    )
-    return bool(first) and first == second and one.backend != other.backend
+    return bool(one.name and other.name) and same_card(one.name, other.name) and one.backend != other.backend
 
 
 CAUSE = Cause(

@@ -1,49 +1,33 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.gpu_lines import (
-    BACKEND_FAILURE,
-    GPU_LIBRARY_FAILURE,
-    LOADED_CPU,
-    LOADED_GPU,
-    NO_OFFLOAD_WARNING,
-    OLLAMA_FOUND_GPU,
-    OLLAMA_FOUND_NONE,
-    OLLAMA_NO_ROOM,
-    PROBE_FAILURE,
-    layer_lines,
-    weight_lines,
-)
-from perfdoctor.causes.offload import cpu_mib, gpu_buffers, has_gpu
-
-_FROM_GPU_PACKAGE = LOADED_CPU + r".*(?i:cuda|cu1\d|vulkan|hip|rocm|sycl).*[\\/]"
-_FROM_CPU_PACKAGE = LOADED_CPU + r".*-(cpu|avx\w*|noavx|ubuntu)-(x64|arm64)"
-_BARE_OLLAMA = r"CPU\.0\.LLAMAFILE=1 compiler=|(?<!\| )(CPU : LLAMAFILE = 1 \| (\w*REPACK = 1 \| )?){1,2}cgo"
-_NO_RUNNERS = r"Dynamic LLM libraries.*runners=\"?\[cpu\]|compatible gpu libraries.*compatible=\[\]"
+from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
+from perfdoctor.causes.evidence.offload import asked_for_no_layers, cpu_mib, gpu_buffers, has_gpu
+from perfdoctor.causes.evidence.smi import listed_on_gpu_mib, used_and_total
 
 
-def detect(case: Case) -> Suspicion | None:
-    if case.host and not case.host.gpus:
+def detect(case: Case) -> Suspicion | Lacks | None:
+    if case.host and case.host.has_no_gpu:
         return _cpu_library(case)
-    return gpu_library_missing(case) or _cpu_library(case) or _ollama_on_cpu(case)
+    return gpu_library_missing(case) or _cpu_library(case) or _card_stays_empty(case) or _ollama_on_cpu(case)
 
 
 def gpu_library_missing(case: Case) -> Suspicion | None:
-    if gpu_buffers(case) or case.said(LOADED_GPU) or case.said(BACKEND_FAILURE):
+    if gpu_buffers(case) or case.log.gpu_loaded or case.log.backend_failed or asked_for_no_layers(case):
         return None
-    if failed := case.said(GPU_LIBRARY_FAILURE):
+    if failed := case.log.gpu_library_failed:
         return Suspicion("likely", "The GPU backend's library failed to load", failed[:2], 0.85, advice=_advice(case))
-    only_cpu = case.said(LOADED_CPU)[:1]
-    if case.said(OLLAMA_NO_ROOM) and not case.facts.layers_offloaded:
+    only_cpu = case.log.cpu_loaded[:1]
+    if case.log.ollama_no_room and not case.facts.layers_offloaded:
         return None
     planned = layer_lines(case) if _is_ollama(case) and case.facts.layers_offloaded else []
-    if found := case.said(OLLAMA_FOUND_GPU)[:1] or planned:
-        signs = case.said(_BARE_OLLAMA)[:1] + only_cpu + case.said(_NO_RUNNERS)[:1]
-        if not case.said(OLLAMA_FOUND_NONE) and (case.said(_BARE_OLLAMA) or has_gpu(case) is False):
+    if found := case.log.ollama_found_gpu[:1] or planned:
+        signs = case.log.bare_runner[:1] + only_cpu + case.log.no_gpu_runner[:1]
+        if not case.log.ollama_found_none and (case.log.bare_runner or has_gpu(case) is False):
             summary = "Ollama found a GPU, but its runner loaded no GPU library"
             return Suspicion("likely", summary, found + signs + weight_lines(case)[:1], 0.85, advice=_advice(case))
-    if has_gpu(case) or case.said(_FROM_CPU_PACKAGE) or _is_ollama(case):
+    if has_gpu(case) or case.log.cpu_package or _is_ollama(case):
         return None
-    warned = case.said(NO_OFFLOAD_WARNING)[:1]
-    if case.said(_FROM_GPU_PACKAGE) and (warned or cpu_mib(case)):
+    warned = case.log.cannot_offload[:1]
+    if case.log.gpu_package and (warned or cpu_mib(case)):
         summary = "This is a GPU package, but only its CPU backend loaded"
         return Suspicion("likely", summary, only_cpu + warned, 0.85, advice=_advice(case))
     if only_cpu and warned and not case.host:
@@ -54,26 +38,41 @@ def gpu_library_missing(case: Case) -> Suspicion | None:
 
 
 def _cpu_library(case: Case) -> Suspicion | None:
-    if case.said(LOADED_CPU) or gpu_buffers(case):
+    if case.log.cpu_loaded or gpu_buffers(case):
         return None
-    failed = case.said(r"failed to load \S.*ggml-cpu")[:2]
+    failed = case.log.cpu_library_failed[:2]
     # An ARM Mac's runner is linked in, and its feature line is not bare.
-    bare = case.said(_BARE_OLLAMA)[:1] + case.said("no backends are loaded")[:1]
+    bare = case.log.bare_runner[:1] + case.log.none_loaded[:1]
     if not bare and (not failed or case.facts.features.get("AVX")):
         return None
     summary = "No backend library loaded, so it runs on the plainest CPU code"
     return Suspicion("likely", summary, failed + bare, 0.9, advice=_advice(case))
 
 
-def _ollama_on_cpu(case: Case) -> Suspicion | None:
-    explained = (LOADED_GPU, OLLAMA_FOUND_NONE, OLLAMA_NO_ROOM, PROBE_FAILURE, BACKEND_FAILURE)
-    if not _is_ollama(case) or any(map(case.said, explained)):
+def _card_stays_empty(case: Case) -> Suspicion | None:
+    """`ollama ps` shows the plan, whatever the runner made of it."""
+    memory, listed = used_and_total(case), listed_on_gpu_mib(case)
+    if not memory or not listed or memory[0] > listed / 4 or gpu_buffers(case) or case.log.backend_failed:
         return None
-    signs = case.said(_NO_RUNNERS)[:1] or (case.said(LOADED_CPU)[:1] if has_gpu(case) is False else [])
+    summary = "Ollama lists the model on the GPU, and the card holds next to nothing"
+    evidence = [case.log.listed_gpu_mib[-1][1], case.log.smi_memory[-1][1]]
+    settle = 'the "load_backend" lines of the server\'s log'
+    return Suspicion("possible", summary, evidence, 0.85, advice=_advice(case), settle=settle)
+
+
+def _ollama_on_cpu(case: Case) -> Suspicion | Lacks | None:
+    log = case.log
+    none_found = log.ollama_found_none and not log.only_cpu_runners
+    explained = log.gpu_loaded or none_found or log.ollama_no_room or log.probe_failed or log.backend_failed
+    if not _is_ollama(case) or explained or log.igpu_dropped:
+        return None
+    signs = case.log.no_gpu_runner[:1] or (case.log.cpu_loaded[:1] if has_gpu(case) is False else [])
     if not signs or gpu_buffers(case) or case.facts.gpu_layers == 0:
         return None
     summary = "It ran on the CPU and loaded no GPU library, which matters if the machine has a GPU"
     settle = 'the "inference compute" line from the start of the server\'s log'
+    if not (log.no_gpu_runner or log.smi_cards):
+        return Lacks(f"Ollama loaded no GPU library, and nothing shows whether there is a GPU; give {settle}")
     return Suspicion("possible", summary, signs, 0.3, advice=_advice(case), settle=settle)
 
 

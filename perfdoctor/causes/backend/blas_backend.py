@@ -1,7 +1,8 @@
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import gpu_backends, only_software
-from perfdoctor.causes.offload import cpu_share, gpu_buffers
-from perfdoctor.causes.peers import differ, leads
+from perfdoctor.causes.evidence.devices import gpu_backends, only_software
+from perfdoctor.causes.evidence.offload import gpu_buffers
+from perfdoctor.causes.evidence.peers import differ, leads
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.facts import SETTINGS
 
 _ADVICE = "Rebuild with -DGGML_BLAS=OFF"
@@ -10,10 +11,10 @@ _ADVICE = "Rebuild with -DGGML_BLAS=OFF"
 def detect(case: Case) -> Suspicion | Lacks | None:
     gpus = gpu_backends(case) - {"RPC"}
     # Accelerate is part of every Mac build, and helps there.
-    built = case.said(r"GGML_BLAS=(?i:on|1)")[:1]
+    built = case.log.built_with_blas[:1]
     if not (built or "BLAS" in case.facts.backends) or "Metal" in gpus or case.facts.platform == "macos":
         return None
-    evidence = built or case.said(r"\bBLAS\b(?! = )")[:1] or [f"backends: {', '.join(case.facts.backends)}"]
+    evidence = built or case.log.blas_backend[:1] or [f"backends: {', '.join(case.facts.backends)}"]
     rivals = [peer for peer in case.peers if _same_without_blas(case, Case(peer))]
     if ahead := leads(case, rivals, "prompt_tps", 1.15):
         summary = "Prompts are slower than in a build without BLAS"
@@ -45,4 +46,5 @@ CAUSE = Cause(
     "weight on the GPU, BLAS has nothing to take.",
     remedy="Rebuild without `-DGGML_BLAS`.",
     detect=detect,
+    slows="prompt",
 )

@@ -1,44 +1,35 @@
 from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
-from perfdoctor.causes.builds import FIRST_BUILD_TO_OFFLOAD, upstream_build
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.gpu_lines import (
-    BACKEND_FAILURE,
-    LAYER_ON_CPU,
-    LOADED_GPU,
-    NO_OFFLOAD_WARNING,
-    OLLAMA_FOUND_NONE,
-    PROBE_FAILURE,
-    layer_lines,
-    weight_lines,
-)
-from perfdoctor.causes.offload import GPU_BACKENDS, all_layers_offloaded, has_gpu, offload_was_ignored
-from perfdoctor.causes.rebuild import best_gpu, reinstall_command, wanted_backend
+from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, upstream_build
+from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
+from perfdoctor.causes.evidence.offload import GPU_BACKENDS, all_layers_offloaded, has_gpu, offload_was_ignored
+from perfdoctor.causes.evidence.rebuild import best_gpu, reinstall_command, wanted_backend
+from perfdoctor.causes.evidence.wheels import wheel_command, wheel_first
 
-# The loader of the first GPU builds, in May 2023, and every later one.
-_SINCE_GPU_BUILDS = r"ggjt v3|llama_model_loader|llm_load_|load_tensors|llama_new_context"
-_SINCE_FITTING = r"fitting params to|\(load_mode = |direct_io = |common_params_print_info"
 _ALL_ON_CPU = "Everything ran on the CPU and no GPU backend shows, which matters if the machine has a GPU"
 _SETTLE = "perfdoctor check, on that machine"
+_LOOK = "whether Task Manager shows a GPU: the display adapters could not be listed"
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts, working = case.facts, has_gpu(case)
     if working or _has_other_reason(case):
         return None
-    warned = case.said(NO_OFFLOAD_WARNING)[:1]
+    warned = case.log.cannot_offload[:1]
     claimed = layer_lines(case) + weight_lines(case)[:1] if offload_was_ignored(case) else []
-    feature_line = case.said(r"\bBLAS = 0")[:1]
-    on_cpu = case.said(LAYER_ON_CPU)[:1]
+    feature_line = case.log.blas_off[:1]
+    on_cpu = case.log.layer_on_cpu[:1]
     evidence = warned + claimed + feature_line + on_cpu or weight_lines(case)[:1] or _build_lines(case)
     advice = _advice(case)
     if case.host:
         gpu = best_gpu(case.host)
+        evidence = evidence or [f"backends: {', '.join(facts.backends) or 'CPU'}"]
         if gpu is None:
-            return None
+            unknown = working is False and not case.host.has_no_gpu
+            return Suspicion("possible", _ALL_ON_CPU, evidence, 0.3, advice=advice, settle=_LOOK) if unknown else None
         if working is None:
             return Lacks("the engine does not list its backends; give its log")
         summary = f"This build has no GPU backend, so the {gpu.name or 'GPU'} stays idle"
-        evidence = evidence or [f"backends: {', '.join(facts.backends) or 'CPU'}"]
         return Suspicion(
             "possible" if gpu.integrated and gpu.vendor != "apple" else "likely", summary, evidence, 0.85, advice=advice
         )
@@ -52,10 +43,13 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         summary = "Layers were meant for a GPU, but this build has no GPU backend"
         return Suspicion("likely", summary, evidence, 0.85, advice=advice)
     # The binding gives no warning, so its users cannot tell. The binaries' users would have been told.
-    binding = case.engine in ("python", "python-server")
-    silent = binding or ((feature_line or on_cpu) and not case.said(r"system.info|main:|build[:=]"))
-    before_gpus = case.said(r"llama_model_load(_internal)?:") and not case.said(_SINCE_GPU_BUILDS)
+    binding = case.about.is_binding
+    silent = binding or ((feature_line or on_cpu) and not case.log.binary_banner)
+    before_gpus = case.log.early_loader and not case.log.since_gpu_builds
     if silent and not before_gpus and (working is False or (on_cpu and facts.layers_offloaded is None)):
+        for card, line in case.log.smi_cards[:1]:
+            summary = f"This build has no GPU backend, so the {card} stays idle"
+            return Suspicion("likely", summary, [*evidence, line], 0.85, advice=advice)
         return Suspicion("possible", _ALL_ON_CPU, evidence, 0.3, advice=advice, settle=_SETTLE)
     return None
 
@@ -67,9 +61,9 @@ def _build_lines(case: Case) -> list[str]:
 def _offloads_unasked(case: Case) -> bool:
     """Recent binaries ask for every layer by themselves, so their count says nothing of what the user meant."""
     facts = case.facts
-    if facts.host_app or case.engine in ("python", "python-server") or facts.origin.get("gpu_layers") == "flag":
+    if facts.host_app or case.about.is_binding or facts.origin.get("gpu_layers") == "flag":
         return False
-    recent = (upstream_build(facts) or 0) >= FIRST_BUILD_TO_OFFLOAD or case.said(_SINCE_FITTING)
+    recent = (upstream_build(facts) or 0) >= FIRST_BUILD_TO_OFFLOAD or case.log.since_fitting
     return bool(recent) and all_layers_offloaded(case)
 
 
@@ -77,16 +71,17 @@ def _has_other_reason(case: Case) -> bool:
     # Ollama ships every backend, and its CPU runner prints the warning as a matter of course.
     if case.facts.host_app == "ollama" or gpu_library_missing(case):
         return True
-    built_for_gpu = any(name in GPU_BACKENDS for name in case.facts.backends)
-    return built_for_gpu or any(map(case.said, (BACKEND_FAILURE, PROBE_FAILURE, LOADED_GPU, OLLAMA_FOUND_NONE)))
+    log, built_for_gpu = case.log, any(name in GPU_BACKENDS for name in case.facts.backends)
+    return bool(built_for_gpu or log.backend_failed or log.probe_failed or log.gpu_loaded or log.ollama_found_none)
 
 
 def _advice(case: Case) -> str:
     facts = case.facts
     if facts.host_app in ("koboldcpp", "lm-studio"):
         return f"Choose a GPU runtime in {facts.host_app}"
-    command = reinstall_command(case.engine, facts, case.host)
-    notes = [] if case.engine in ("python", "python-server") else ["in llama.cpp's source folder"]
+    wheel = wheel_command(case.engine, facts, case.host)
+    command = wheel_first(wheel, reinstall_command(case.engine, facts, case.host))
+    notes = [] if case.about.is_binding else ["in llama.cpp's source folder"]
     if not case.host and wanted_backend(facts, None) == "CUDA":
         notes.append("for an NVIDIA card")
     return f"{', '.join(notes)}: {command}" if notes else command
@@ -102,7 +97,7 @@ CAUSE = Cause(
     look_alikes="A GPU build prints the same warning when its backend fails to start or to load. `BLAS = 1` proves "
     "nothing, and a Vulkan build's feature line lists only the CPU. Recent binaries call every layer offloaded without "
     "being asked. On a machine without a GPU this is no fault.",
-    remedy="Reinstall with the backend's CMake option, bypassing pip's cache. `perfdoctor check` writes the command "
-    "for this machine.",
+    remedy="Install the binding's prebuilt wheel for the GPU, or build with the backend's CMake option, bypassing "
+    "pip's cache. `perfdoctor check` writes the commands for this machine.",
     detect=detect,
 )

@@ -1,47 +1,39 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.gpu_lines import BACKEND_FAILURE, LOADED_GPU, NO_OFFLOAD_WARNING, PROBE_FAILURE
-from perfdoctor.causes.offload import GPU_BACKENDS, has_gpu
+from perfdoctor.causes.evidence.offload import GPU_BACKENDS, has_gpu
+from perfdoctor.causes.evidence.smi import used_and_total
+from perfdoctor.logs.rules.signs.backends import Reason
 from perfdoctor.record.change import Change
 
 _HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
-_NO_DEVICE = r"-capable device|No devices found|(err|failure): 100\b|platform IDs|unsupported .*i(ntegrated )?GPU"
-_ADVICE = (
-    ("GPU is too old", "This build has no code for the card: use the Vulkan backend, or build for its architecture"),
-    ("stub library", "A stub libcuda was loaded: take its stubs folder off LD_LIBRARY_PATH, and install the driver"),
-    (
-        r"insufficient|forward compat|too old|symbol lookup|(err|failure): (35|804)\b",
-        "Update the NVIDIA driver, or use a build or image made for an older CUDA",
-    ),
-    (r"unsupported display driver|(err|failure): 803\b", "The driver's library and kernel module differ: reboot"),
-    (
-        "amdgpu is not supported|unsupported .*i(ntegrated )?GPU",
-        "Use the Vulkan backend, or set HSA_OVERRIDE_GFX_VERSION to a supported relative",
-    ),
-    (
-        r"ROCm|amdgpu|Tensile",
-        "Join the render and video groups, give a container /dev/kfd and /dev/dri, and match the ROCm version",
-    ),
-    (r"(?i)vulkan|IncompatibleDriver", "Install the GPU's Vulkan driver, and check that vulkaninfo lists the card"),
-    (r"(?i)metal", "Reinstall, so that the Metal shaders match the library and lie beside it"),
-    (r"(?i)opencl|requested type", "Install the GPU's compute runtime, and load its environment before starting"),
-)
+_ADVICE: dict[Reason, str] = {
+    "timeout": "The driver did not answer in time: keep it awake with sudo nvidia-smi -pm 1, and restart the server",
+    "old-amd-driver": "Update the AMD driver to one for ROCm 7, or use the Vulkan backend",
+    "old-card": "This build has no code for the card: use the Vulkan backend, or a release for an older CUDA",
+    "stub": "A stub libcuda was loaded: take its stubs folder off LD_LIBRARY_PATH, and install the driver",
+    "old-driver": "Update the NVIDIA driver, or use a build or image made for an older CUDA",
+    "mismatch": "The driver's library and kernel module differ: reboot",
+    "amd-card": "Use the Vulkan backend (OLLAMA_VULKAN=1 in Ollama), or set HSA_OVERRIDE_GFX_VERSION "
+    "to a supported relative",
+    "ROCm": "Join the render and video groups, give a container /dev/kfd and /dev/dri, and match the ROCm version",
+    "Vulkan": "Install the GPU's Vulkan driver, and check that vulkaninfo lists the card",
+    "Metal": "Reinstall, so that the Metal shaders match the library and lie beside it",
+    "OpenCL": "Install the GPU's compute runtime, and load its environment before starting",
+}
 
 
 def detect(case: Case) -> Suspicion | None:
-    failures = (case.said(BACKEND_FAILURE) or case.said(PROBE_FAILURE))[:2]
+    failed = (case.log.backend_failed or case.log.probe_failed)[:2]
+    failures, reasons = [line for _, line in failed], {reason for each, _ in failed for reason in each}
     if not failures:
-        return _no_device_listed(case)
+        return _no_device_listed(case) or _hidden_from_ollama(case)
     if has_gpu(case):
         return Suspicion("harmless", "One GPU backend found nothing to use, and another works", failures)
-    said, facts, host = " ".join(failures), case.facts, case.host
-    found_nothing = bool(re.search(_NO_DEVICE, said))
-    if host and found_nothing and not host.gpus and not (facts.gpu_layers and "CUDA" in said):
+    facts, host, found_nothing = case.facts, case.host, "no-device" in reasons
+    if host and found_nothing and host.has_no_gpu and not (facts.gpu_layers and "CUDA" in reasons):
         return Suspicion("harmless", "The build looked for a GPU, and this machine has none", failures)
     hidden = [name for name in _HIDING if name in facts.env] if found_nothing else []
-    wanted = facts.gpu_layers or facts.layers_offloaded or case.said(NO_OFFLOAD_WARNING) or (host and host.gpus)
-    advice = next((text for pattern, text in _ADVICE if re.search(pattern, said)), None)
+    wanted = facts.gpu_layers or facts.layers_offloaded or case.log.cannot_offload or (host and host.gpus)
+    advice = next((text for reason, text in _ADVICE.items() if reason in reasons), None)
     advice = advice or "Check that nvidia-smi works where the engine runs; a container needs --gpus all"
     newest = next((gpu.cuda_version for gpu in host.gpus if gpu.cuda_version), None) if host else None
     return Suspicion(
@@ -55,20 +47,47 @@ def detect(case: Case) -> Suspicion | None:
     )
 
 
+def _hidden_from_ollama(case: Case) -> Suspicion | None:
+    log = case.log
+    if has_gpu(case) or not (log.ollama_found_none or log.listed_on_cpu) or log.igpu_dropped or log.ollama_no_room:
+        return None
+    if log.devices_hidden and log.ollama_found_none:
+        name, line = log.devices_hidden[0]
+        summary = f"Ollama found no GPU, and {name} is set"
+        return Suspicion("possible", summary, [line, *log.ollama_found_none[:1]], 0.8, [Change(env={name: None})])
+    if log.amd_override and log.ollama_found_none:
+        summary = "Ollama is set up for an AMD GPU, and found none"
+        evidence, vulkan = log.amd_override[:1] + log.ollama_found_none[:1], Change(env={"OLLAMA_VULKAN": "1"})
+        return Suspicion("possible", summary, evidence, 0.8, [vulkan], f"Or for ROCm: {_ADVICE['ROCm']}")
+    # With no room on the card, it runs on the CPU by choice.
+    used, total = used_and_total(case) or (0, 1)
+    busy = used > total / 2 or any(each.kind == "engine" or each.mib > 2048 for each, _ in log.gpu_processes)
+    if log.smi_cards and not log.gpu_needs_avx and (log.ollama_found_none or not busy):
+        return Suspicion(
+            "likely" if log.ollama_found_none else "possible",
+            f"The machine has an {log.smi_cards[0][0]}, and Ollama runs on the CPU",
+            [log.smi_cards[0][1], *(log.ollama_found_none or log.listed_on_cpu)[:1]],
+            0.85,
+            advice="Restart Ollama now that the driver is up; a container needs --gpus all",
+            settle="the start of the server's log with OLLAMA_DEBUG=1, which gives the reason",
+        )
+    return None
+
+
 def _no_device_listed(case: Case) -> Suspicion | None:
     """Vulkan reports an empty list only at debug level, and a quiet log hides CUDA's reason too."""
     facts, host = case.facts, case.host
     built = [name for name in facts.backends if name in GPU_BACKENDS]
-    warned = case.said("no usable GPU found")[:1]
+    warned = case.log.no_usable_gpu[:1]
     if not built or facts.devices or facts.device == "none" or has_gpu(case) is not False:
         return None
-    if not (host.gpus if host else warned):
+    if not (host and host.gpus) and (not warned or (host and host.has_no_gpu)):
         return None
     hidden = [name for name in _HIDING if name in facts.env]
     return Suspicion(
         "likely",
         f"The build has the {built[0]} backend, which found no GPU, so everything runs on the CPU",
-        (case.said(LOADED_GPU)[:1] or case.show("backends")) + warned,
+        (case.log.gpu_loaded[:1] or case.show("backends")) + warned,
         0.85,
         [Change(env=dict.fromkeys(hidden))] if hidden else [],
         f"Install the card's {built[0]} driver, or use a build for this make of card; -v shows the reason",

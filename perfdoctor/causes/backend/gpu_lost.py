@@ -1,20 +1,16 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import gpu_backends
-from perfdoctor.causes.offload import has_gpu
+from perfdoctor.causes.evidence.devices import gpu_backends
+from perfdoctor.causes.evidence.offload import has_gpu
 
-_AFTER_SUSPEND = r"failed to initialize CUDA: unknown error|(err|init failure): 999\b"
-_IN_CONTAINER = r"(failed to initialize CUDA|pinned memory): no CUDA-capable device"
-# Ollama asks again for the free memory of a card that it found at its start.
-_SILENT_SINCE = r"failed to get device context (800|999|100)"
 _RELOAD = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
 _RESTART = 'Restart the container, and set "exec-opts": ["native.cgroupdriver=cgroupfs"] in Docker\'s daemon.json'
 
 
 def detect(case: Case) -> Suspicion | None:
-    if silent := case.said(_SILENT_SINCE)[:1]:
-        advice = _RELOAD if "context 999" in silent[0] else _RESTART
-        return Suspicion("likely", "The GPU was there at the start, and no longer answers", silent, 0.8, advice=advice)
-    suspended, detached = case.said(_AFTER_SUSPEND)[:1], case.said(_IN_CONTAINER)[:2]
+    for error, line in case.log.device_context_error:
+        advice = _RELOAD if error == 999 else _RESTART
+        return Suspicion("likely", "The GPU was there at the start, and no longer answers", [line], 0.8, advice=advice)
+    suspended, detached = case.log.cuda_unknown_error[:1], case.log.cuda_no_device[:2]
     if not (suspended or detached) or has_gpu(case) or "CUDA_VISIBLE_DEVICES" in case.facts.env:
         return None
     host = case.host

@@ -1,20 +1,19 @@
 import re
 
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import device_lines, devices_in_use, gpu_backends
+from perfdoctor.causes.evidence.cards import own_cards
+from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends
 
 _LONG_LOAD_MS = 60_000
 
 
 def detect(case: Case) -> Suspicion | None:
-    lines = case.said(r"ARCHS ?= ?\d")[:1]
-    listed = re.search(r"ARCHS ?= ?([\d,]{1,200})", lines[0]) if lines else None
-    if not listed or gpu_backends(case) - {"CUDA"}:
+    if not case.log.cuda_archs or gpu_backends(case) - {"CUDA"}:
         return None
-    built = [int(number) // 10 for number in listed[1].split(",") if number]
-    cards = [(d.compute_capability, device_lines(case, d)) for d in devices_in_use(case) or case.facts.devices]
+    built, line = case.log.cuda_archs[0]
+    cards = [(d.compute_capability, case.log.listing_of(d)) for d in devices_in_use(case) or case.facts.devices]
     if case.host and not any(capability for capability, _ in cards):
-        cards = [(gpu.architecture, [f"{gpu.name}: {gpu.architecture}"]) for gpu in case.host.gpus]
+        cards = [(gpu.architecture, [f"{gpu.name}: {gpu.architecture}"]) for _, gpu in own_cards(case)]
     for capability, shown in cards:
         if not capability or not re.fullmatch(r"\d{1,2}\.\d", capability):
             continue
@@ -25,7 +24,7 @@ def detect(case: Case) -> Suspicion | None:
             return Suspicion(
                 "likely" if stalled else "possible",
                 f"The build has no code for compute capability {capability}, so the driver compiles it on first use",
-                lines + shown,
+                [line, *shown],
                 0.1 if stalled else 0.03,
                 advice=f"Rebuild with -DCMAKE_CUDA_ARCHITECTURES={card}, or keep ~/.nv/ComputeCache between runs",
                 settle="whether a second start is much quicker than the first",
@@ -43,4 +42,5 @@ CAUSE = Cause(
     "of the steady rate.",
     remedy="Build for the card's architecture, or keep the driver's compile cache.",
     detect=detect,
+    slows="load",
 )

@@ -1,8 +1,8 @@
 import re
 
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import devices_in_use
-from perfdoctor.causes.offload import cpu_share
+from perfdoctor.causes.evidence.devices import devices_in_use
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
 # Arc A cards have them too, but llama.cpp leaves them off there on purpose.
@@ -15,15 +15,15 @@ _SWITCHES = ("GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2")
 def detect(case: Case) -> Suspicion | None:
     if cpu_share(case) == 1:
         return None
-    if warning := case.said("suboptimal performance due to a lack of tensor cores"):
+    if warning := case.log.no_tensor_cores:
         advice = 'Rebuild with -DCMAKE_CUDA_ARCHITECTURES="61-virtual;80-virtual" -DGGML_CUDA_FORCE_MMQ=ON'
         summary = "This card has no tensor cores, and the build runs kernels that expect them"
         return Suspicion("likely", summary, warning[:1], 0.2, advice=advice)
     used = devices_in_use(case)
     lines = [
         line
-        for line in case.said("matrix cores: none")
-        if _HAS_THEM.search(line) and (not used or any(d.backend == "Vulkan" and d.name in line for d in used))
+        for card, line in case.log.no_matrix_cores
+        if _HAS_THEM.search(card) and (not used or any(d.backend == "Vulkan" and d.name in card for d in used))
     ]
     if not lines:
         return None
@@ -48,4 +48,5 @@ CAUSE = Cause(
     look_alikes="`matrix cores: none` is right for older cards. `GGML_CUDA_FORCE_MMQ: no` is the default.",
     remedy="Update the driver and the Vulkan SDK; for a GTX 16 card, build with the options that the warning names.",
     detect=detect,
+    slows="prompt",
 )

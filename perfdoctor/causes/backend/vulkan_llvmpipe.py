@@ -1,12 +1,12 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import device_lines, devices_in_use, is_software, label
-from perfdoctor.causes.offload import cpu_share
+from perfdoctor.causes.evidence.devices import devices_in_use, is_software, label
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
-    warning = case.said("Device type is CPU")[:1]
+    warning = case.log.software_device[:1]
     software = [device for device in devices_in_use(case) if is_software(device)]
     if facts.device == "none" or not (software or (warning and not facts.devices)):
         return None
@@ -14,17 +14,17 @@ def detect(case: Case) -> Suspicion | None:
     if "GGML_VK_VISIBLE_DEVICES" in facts.env:
         # Left alone, llama.cpp passes over software devices.
         change = Change(env={"GGML_VK_VISIBLE_DEVICES": None})
-    elif case.engine in ("python", "python-server"):
+    elif case.about.is_binding:
         change = Change({"gpu_layers": 0})
     else:
         change = Change({"device": ",".join(map(label, cards)) or "none"})
     return Suspicion(
         "likely",
         "Vulkan runs on a software renderer, which is far slower than the CPU backend",
-        [line for device in software for line in device_lines(case, device) or [device.name]] + warning,
+        [line for device in software for line in case.log.listing_of(device) or [device.name]] + warning,
         0.5 if cpu_share(case) == 1 else 0.95,
         [change],
-        None if cards or (case.host and not case.host.gpus) else "Install the GPU's own Vulkan driver",
+        None if cards or (case.host and case.host.has_no_gpu) else "Install the GPU's own Vulkan driver",
     )
 
 

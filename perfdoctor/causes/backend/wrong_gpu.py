@@ -1,13 +1,11 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import device_lines, devices_in_use, is_integrated, is_software, label
-from perfdoctor.causes.gpu_lines import weight_lines
-from perfdoctor.causes.offload import cpu_share
+from perfdoctor.causes.evidence.devices import devices_in_use, is_integrated, is_software, is_weak, label
+from perfdoctor.causes.evidence.lines import weight_lines
+from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
 
-_WEAK = re.compile(r"Mali|Adreno|PowerVR|V3D|VideoCore|U?HD Graphics|RAPHAEL")
 _VISIBLE = {"Vulkan": "GGML_VK_VISIBLE_DEVICES", "ROCm": "HIP_VISIBLE_DEVICES", "CUDA": "CUDA_VISIBLE_DEVICES"}
 
 
@@ -24,11 +22,11 @@ def detect(case: Case) -> Suspicion | Lacks | None:
             return Lacks("an integrated GPU is listed too, and no buffer line shows which is used; log with -lv 4")
         return None
     slow = used[0]
-    evidence = device_lines(case, slow) or [f"{label(slow)}: {slow.name}"]
+    evidence = case.log.listing_of(slow) or [f"{label(slow)}: {slow.name}"]
     if discrete:
         place = "beside" if any(device in in_use for device in discrete) else "instead of"
         summary = f"The integrated {slow.name} holds weights {place} the {discrete[0].name}"
-        evidence += device_lines(case, discrete[0]) + weight_lines(case)
+        evidence += case.log.listing_of(discrete[0]) + weight_lines(case)
         return Suspicion("likely", summary, evidence, 0.6, [_only(case, discrete)], setting="device")
     unseen = [gpu for gpu in (case.host.gpus if case.host else []) if gpu.integrated is False]
     if unseen:
@@ -37,8 +35,12 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         changes = [Change(env=dict.fromkeys(hiding))] if hiding else []
         advice = None if hiding else f"Install the card's {slow.backend} driver, or use a build for it"
         return Suspicion("likely", summary, evidence, 0.7, changes, advice)
-    if _WEAK.search(slow.name):
-        off = Change({"gpu_layers": 0} if case.engine in ("python", "python-server") else {"device": "none"})
+    off = Change({"gpu_layers": 0} if case.about.is_binding else {"device": "none"})
+    for lead in faster_placements(case):
+        if layers_asked(lead.peer.facts) == 0:
+            summary = f"The integrated {slow.name} generates more slowly than the CPU"
+            return Suspicion("likely", summary, [*evidence, lead.line("no layer on it")], lead.cost, [off])
+    if is_weak(slow.name):
         summary = f"The {slow.name} is a small integrated GPU, and such are often slower than the CPU"
         return Suspicion("possible", summary, evidence, 0.4, [off], settle="the same run with --device none")
     return None

@@ -1,8 +1,6 @@
-"""A generic ARMv8 build on a newer core."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.features import lacks, rebuild
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.features import lacks, rebuild
 
 _CPU_FLAGS = {"DOTPROD": {"asimddp", "dotprod"}, "MATMUL_INT8": {"i8mm"}}
 

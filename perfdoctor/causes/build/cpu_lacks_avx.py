@@ -1,20 +1,15 @@
-"""The CPU, as the system sees it, has no AVX."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.features import is_arm_machine
-
-_GPU_REFUSED = r"minimum vector extensions, GPU inference disabled|CPU does not have AVX(?! ?2|512)"
-_NOTICED = r"CPU does not have vector extensions|no vector extensions"
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.features import is_arm_machine
 
 
 def detect(case: Case) -> Suspicion | None:
     # Ollama tests for AVX on ARM too, and says the same there.
     if is_arm_machine(case):
         return None
-    if refused := case.said(_GPU_REFUSED):
+    if refused := case.log.gpu_needs_avx:
         return Suspicion("likely", "the CPU shows no AVX, so the GPU runner is refused too", refused[:2], 0.95)
-    evidence, host = case.said(_NOTICED)[:1], case.host
+    evidence, host = case.log.no_avx[:1], case.host
     x86 = host is not None and host.machine.lower() in ("x86_64", "amd64", "i686")
     if host and x86 and host.cpu_flags and not any(flag.startswith("avx") for flag in host.cpu_flags):
         evidence.append(f"{host.cpu_name or 'The CPU'} offers only {' '.join(host.cpu_flags)}")

@@ -1,32 +1,16 @@
-"""The engine was compiled without optimisation."""
-
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.features import rebuild
-
-_ADMITTED = r"warning: (debug build|sanitizer enabled)"
-_CONFIGURED = r"\bLLAMA_DEBUG=(1|on|ON)\b|CMAKE_BUILD_TYPE=\W?Debug\b|--config Debug\b"
-# The file must be llama.cpp's own: a .NET or Rust program in a debug folder loads a release library.
-_DEBUG_FOLDER = (
-    r"(?i)(?<!target)[\\/_-]debug[\\/](bin[\\/])?"
-    r"(llama-\w+|main|server|(lib)?(llama|ggml)[\w-]*\.(dll|so|dylib))(\.exe)?\b"
-)
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.features import rebuild
+from perfdoctor.logs.rules import Signs
 
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
-    places = [text for text in (facts.command, facts.library, case.run.command) if text]
-    admitted = case.said(_ADMITTED)
-    inferred = [
-        text
-        for pattern in (_CONFIGURED, _DEBUG_FOLDER)
-        for text in (*places, *case.said(pattern))
-        if re.search(pattern, text)
-    ]
+    given, log = Signs(*filter(None, (facts.command, facts.library, case.run.command))), case.log
+    admitted = [line for _, line in log.unoptimised]
+    inferred = given.debug_option or log.debug_option or given.debug_folder or log.debug_folder
     if admitted or inferred:
-        sanitized = any("sanitizer" in line for line in admitted)
+        sanitized = any(sanitizer for sanitizer, _ in log.unoptimised)
         return Suspicion(
             "likely",
             "a build with a sanitizer" if sanitized else "a debug build, compiled without optimisation",
@@ -34,7 +18,7 @@ def detect(case: Case) -> Suspicion | None:
             cost=max(0.2, 0.8 * cpu_time_share(case)),
             advice=f"start from an empty build folder: {rebuild(case, '-DCMAKE_BUILD_TYPE=Release')}",
         )
-    if asserts := case.said("warning: asserts enabled"):
+    if asserts := case.log.asserts:
         return Suspicion("harmless", "asserts alone cost about one percent", asserts[:1])
     return None
 

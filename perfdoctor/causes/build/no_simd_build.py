@@ -1,8 +1,6 @@
-"""The CPU code was compiled without the vector instructions that the CPU has."""
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.features import is_arm_machine, is_x86_code, lacks, rebuild
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.features import is_arm_machine, is_x86_code, lacks, rebuild
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:

@@ -1,18 +1,16 @@
-"""An Intel build runs translated on Apple silicon."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.features import is_arm_machine, is_x86_code, lacks
+from perfdoctor.causes.evidence.features import is_arm_machine, is_x86_code, lacks
 
 
 def detect(case: Case) -> Suspicion | None:
     facts, host = case.facts, case.host
     on_mac = host.system == "macos" if host else facts.platform == "macos" or _mac_path(facts.model_path)
-    built_for_intel = case.said(r"x86_64-apple-darwin|for Darwin x86_64")[:1]
+    built_for_intel = case.log.built_for_intel_mac[:1]
     if not on_mac or facts.features.get("NEON") or not (is_x86_code(facts) or built_for_intel):
         return None
     evidence = [*case.show("features"), *built_for_intel]
     if is_arm_machine(case):
-        chip = [f"the CPU is {host.cpu_name or 'Apple silicon'}"] if host else case.said(r"Apple M\d")[:1]
+        chip = [f"the CPU is {host.cpu_name or 'Apple silicon'}"] if host else case.log.apple_chip[:1]
         return Suspicion("likely", "an x86 build runs under Rosetta on Apple silicon", [*evidence, *chip], 0.85)
     if host or not lacks(facts, "AVX"):
         return None

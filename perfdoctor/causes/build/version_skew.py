@@ -1,8 +1,6 @@
-"""The same work is faster on another version of llama.cpp."""
-
-from perfdoctor.causes.builds import upstream_build
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.peers import Lead, alike, differ, leads
+from perfdoctor.causes.evidence.builds import upstream_build
+from perfdoctor.causes.evidence.peers import Lead, alike, differ, leads
 from perfdoctor.record.facts import Facts
 
 _OTHER_REASONS = ("n_threads", "gpu_layers", "n_cpu_moe", "override_tensor", "cache_type_k", "kv_offload", "top_k")
@@ -23,7 +21,7 @@ def detect(case: Case) -> Suspicion | None:
         return Suspicion(
             "possible",
             f"{mine} is slower than {theirs}",
-            [*case.quote("build", "commit", "binding_version")[:2], lead.line(theirs)],
+            [*case.quote("build", "commit", "binding_version", "host_version")[:2], lead.line(theirs)],
             cost=lead.cost * (1 if lead.rate == "gen_tps" else 0.5),
             advice=f"use {theirs} here too, or try the latest release",
             settle="`perfdoctor gate` with the two builds of one program isolates the version",
@@ -43,7 +41,14 @@ def _other_version(mine: Facts, theirs: Facts) -> bool:
         return _commit(mine) != _commit(theirs)
     if upstream_build(mine) and upstream_build(theirs):
         return mine.build != theirs.build
+    if _host(mine) and _host(theirs):
+        return _host(mine) != _host(theirs)
     return differ(mine, theirs, "binding_version")
+
+
+def _host(facts: Facts) -> str | None:
+    known = facts.host_app and facts.host_version and not facts.host_version.endswith("+")
+    return f"{facts.host_app} {facts.host_version}" if known else None
 
 
 def _commit(facts: Facts) -> str | None:
@@ -53,6 +58,8 @@ def _commit(facts: Facts) -> str | None:
 def _version(facts: Facts) -> str:
     if facts.binding_version:
         return f"llama-cpp-python {facts.binding_version}"
+    if host := _host(facts):
+        return host
     return f"build {facts.build}" if upstream_build(facts) else f"commit {_commit(facts)}"
 
 

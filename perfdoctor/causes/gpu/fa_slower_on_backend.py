@@ -1,8 +1,10 @@
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import devices_in_use, gpu_backends, only_software
-from perfdoctor.causes.offload import cpu_share
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, only_software
+from perfdoctor.causes.evidence.peers import faster_twins
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+
+_WORTH_A_HINT = 0.25  # llama-bench is often run both ways, and off is a little slower on most cards
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
@@ -20,6 +22,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         summary = f"Flash attention is slower than plain attention on {named} here"
         evidence.append(ahead[0].line("it off"))
         return Suspicion("likely", summary, evidence, ahead[0].cost, changes, None, "flash_attn", behaviour)
+    if ahead and ahead[0].cost >= _WORTH_A_HINT:
+        summary = f"Flash attention is off, and is faster on {named} here"
+        return Suspicion("possible", summary, [*evidence, ahead[0].line("it on")], ahead[0].cost, changes)
     if on and not _often_slower(case, backends):
         return None
     if case.measured:

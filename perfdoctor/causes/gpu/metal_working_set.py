@@ -1,16 +1,11 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import gpu_backends
-from perfdoctor.causes.offload import all_layers_offloaded
-from perfdoctor.causes.vram import fewer_layers, size, used_mib
-
-_ALLOCATED = r"\( ?(\d+)[.,]\d+ / (\d+)[.,]\d+\)"
-_LIMIT = r"recommendedMaxWorkingSetSize = (\d+)"
+from perfdoctor.causes.evidence.devices import gpu_backends
+from perfdoctor.causes.evidence.offload import all_layers_offloaded
+from perfdoctor.causes.evidence.vram import fewer_layers, size, used_mib
 
 
 def detect(case: Case) -> Suspicion | None:
-    warning = case.said("greater than the recommended max working set size")[:1]
+    warning = case.log.over_working_set[:1]
     excess, shown = _excess(case)
     if not warning and not excess:
         return None
@@ -26,16 +21,13 @@ def detect(case: Case) -> Suspicion | None:
 
 
 def _excess(case: Case) -> tuple[float, list[str]]:
-    for line in case.said("(ggml_metal|ggml_backend_metal).*" + _ALLOCATED):
-        held, limit = map(float, re.findall(_ALLOCATED, line)[0])
+    for (held, limit), line in case.log.metal_held_and_limit:
         if held > limit:
             return held - limit, [line]
-    limits = case.said(_LIMIT)[:1]
-    # Under a partial offload, the mapped buffer overstates what Metal holds.
-    if limits and "Metal" in gpu_backends(case) and all_layers_offloaded(case):
-        excess = used_mib(case) - float(re.findall(_LIMIT, limits[0])[0])
-        if excess > 0:
-            return excess, [*limits, f"Metal's buffers add up to {used_mib(case):.0f} MiB"]
+    for limit, line in case.log.working_set[:1]:
+        # Under a partial offload, the mapped buffer overstates what Metal holds.
+        if "Metal" in gpu_backends(case) and all_layers_offloaded(case) and used_mib(case) > limit:
+            return used_mib(case) - limit, [line, f"Metal's buffers add up to {used_mib(case):.0f} MiB"]
     return 0.0, []
 
 

@@ -1,5 +1,7 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.offload import cpu_share, gpus_in_use, has_gpu
+from perfdoctor.causes.evidence.cards import own_cards
+from perfdoctor.causes.evidence.offload import gpus_in_use, has_gpu
+from perfdoctor.causes.evidence.weights import cpu_share
 
 _LANE_GBS = {1: 0.25, 2: 0.5, 3: 1.0, 4: 2.0, 5: 4.0, 6: 8.0}
 _NARROW_GBS = 4.0  # four lanes of PCIe 3
@@ -9,7 +11,7 @@ def detect(case: Case) -> Suspicion | None:
     if not case.host or has_gpu(case) is False:
         return None
     samples = [sample for phase, sample in case.run.usage.items() if phase in ("generation", "prompt")]
-    for index, gpu in enumerate(case.host.gpus):
+    for index, gpu in own_cards(case):
         # An idle card drops its link, so only the best reading of a busy one counts.
         links = [
             (_LANE_GBS[load.pcie_gen] * load.pcie_width, load.pcie_gen, load.pcie_width)

@@ -1,8 +1,9 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import on_discrete_card
-from perfdoctor.causes.gpu_lines import weight_lines
-from perfdoctor.causes.offload import cpu_mib, cpu_share
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.devices import on_discrete_card
+from perfdoctor.causes.evidence.lines import weight_lines
+from perfdoctor.causes.evidence.offload import cpu_mib, has_gpu, has_override, repacks
+from perfdoctor.causes.evidence.peers import faster_twins, leads, same_model
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
 _LONG_PROMPT = 256
@@ -11,7 +12,11 @@ _LARGE_BATCH = 2048
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
-    if facts.op_offload is False or not on_discrete_card(case):
+    if facts.op_offload is False or repacks(case):
+        return None
+    if found := _behind_repacked(case):
+        return found
+    if not on_discrete_card(case):
         return None
     changes = [Change({"op_offload": False})]
     if ahead := faster_twins(case, "op_offload", rate="prompt_tps"):
@@ -38,6 +43,24 @@ def detect(case: Case) -> Suspicion | None:
     )
 
 
+def _behind_repacked(case: Case) -> Suspicion | None:
+    """Repacked weights are never copied, so a faster run that has them shows what the copy costs."""
+    facts = case.facts
+    peers = [peer for peer in case.peers if same_model(facts, peer.facts) and repacks(Case(peer))]
+    ahead = leads(case, peers, "prompt_tps", 1.5) if has_override(case) and not case.measured else []
+    if not ahead or has_gpu(case) is False or (facts.n_ubatch or 512) >= 2 * _LARGE_BATCH:
+        return None
+    return Suspicion(
+        "likely",
+        f"Weights in RAM are copied to the GPU for each batch of {facts.n_ubatch or 512}, which is slower than the CPU",
+        [ahead[0].line("repacked weights")],
+        ahead[0].cost,
+        [Change({"n_ubatch": 2 * _LARGE_BATCH, "n_batch": 2 * _LARGE_BATCH})],
+        "Or repack them, as the faster run does (-rtr)",
+        behaviour="The compute buffers grow with the batch",
+    )
+
+
 CAUSE = Cause(
     id="op-offload-pcie",
     title="Weights are copied to the GPU for each batch",
@@ -48,4 +71,5 @@ CAUSE = Cause(
     remedy="Measure `--no-op-offload` against a larger `-ub`.",
     detect=detect,
     follows_from=("narrow-pcie-link",),
+    slows="prompt",
 )

@@ -1,6 +1,7 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import gpu_backends, on_discrete_card
-from perfdoctor.causes.offload import cpu_share
+from perfdoctor.causes.evidence.cards import own_cards
+from perfdoctor.causes.evidence.devices import gpu_backends, on_discrete_card
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
 _SWITCH = "GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM"
@@ -11,9 +12,9 @@ def detect(case: Case) -> Suspicion | None:
     if "Vulkan" not in gpu_backends(case) or not on_discrete_card(case) or cpu_share(case) == 1:
         return None
     # A build that reports the window's state also keeps out of a small one.
-    if _SWITCH in case.facts.env or case.said(r"rebar: \d") or not case.host:
+    if _SWITCH in case.facts.env or case.log.rebar_known or not case.host:
         return None
-    for gpu in case.host.gpus:
+    for _, gpu in own_cards(case):
         if not gpu.integrated and gpu.bar_mib and gpu.bar_mib <= _FIXED_WINDOW_MIB < (gpu.memory_mib or 0):
             return Suspicion(
                 "possible",

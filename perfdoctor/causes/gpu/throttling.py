@@ -1,5 +1,6 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.offload import cpu_share
+from perfdoctor.causes.evidence.cards import own_readings
+from perfdoctor.causes.evidence.weights import cpu_share
 
 _REASONS = {"thermal": "its temperature", "hw-slowdown": "a hardware slowdown", "power-brake": "its power supply"}
 
@@ -10,7 +11,7 @@ def detect(case: Case) -> Suspicion | None:
     samples = [sample for phase, sample in case.run.usage.items() if phase in ("generation", "prompt")]
     found = []
     for sample in samples:
-        for index, gpu in enumerate(sample.gpus):
+        for index, _, gpu in own_readings(case, sample):
             if (gpu.busy or 0) < 30:
                 continue
             speed = gpu.clock_mhz / gpu.max_clock_mhz if gpu.clock_mhz and gpu.max_clock_mhz else None

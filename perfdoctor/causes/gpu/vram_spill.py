@@ -1,11 +1,11 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import device_lines, devices_in_use, gpu_backends, is_integrated, label, on_discrete_card
-from perfdoctor.causes.offload import gpu_buffers
-from perfdoctor.causes.vram import fewer_layers, free_mib, size, used_mib
+from perfdoctor.causes.evidence.cards import own_readings
+from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, is_integrated, label, on_discrete_card
+from perfdoctor.causes.evidence.offload import gpu_buffers, has_override
+from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
+from perfdoctor.causes.evidence.vram import even_split, fewer_layers, free_mib, size, spare_mib, used_mib
+from perfdoctor.record.change import Change
 
-_PROJECTED = r"projected to use (\d{1,9}) MiB of device memory vs\. (\d{1,9}) MiB of free"
 _TOO_CLOSE_MIB = 200
 _SETTLE = "shared GPU memory in Task Manager, while it generates"
 
@@ -18,26 +18,40 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     strict = system == "linux" and "Vulkan" not in gpu_backends(case)
     if strict and "GGML_CUDA_ENABLE_UNIFIED_MEMORY" not in case.facts.env:
         return None
-    if case.said(r"cudaMalloc failed|failed to allocate \w+ buffer|ErrorOutOfDeviceMemory"):
+    if case.log.allocation_failed:
         return None
     if found := _sampled(case) or _overdrawn(case):
         excess, evidence = found
         summary = f"About {size(excess)} of the GPU's buffers do not fit its memory, and are read over PCIe"
-        return Suspicion("likely", summary, evidence, 0.8, fewer_layers(case, excess), _advice(system), "gpu_layers")
-    free, used = free_mib(case), used_mib(case)
+        split = even_split(case) if (spare_mib(case) or 0) > 0 else {}
+        changes = [Change(dict(split))] if split else fewer_layers(case, excess)
+        return Suspicion("likely", summary, evidence, 0.8, changes, _advice(system), "gpu_layers")
+    if behind := _behind_fewer_layers(case, system):
+        return behind
+    # A card's nominal size says nothing of what the desktop takes of it.
+    known = bool(case.host or any(device.free_mib for device in case.facts.devices)) and free_mib(case) is not None
+    free, used = free_mib(case) if known else None, used_mib(case)
     # Pools grow while it runs, and the desktop takes its share.
     if system in ("windows", "wsl") and free and used > 2048 and 0 <= free - used < _TOO_CLOSE_MIB:
-        evidence = [*case.said("MiB free")[:1], f"the GPU's buffers add up to {used:.0f} MiB"]
+        evidence = [*case.log.free_memory[:1], f"the GPU's buffers add up to {used:.0f} MiB"]
         summary = f"The buffers leave only {size(free - used)} of the GPU's memory, so it may spill under load"
         return Suspicion("possible", summary, evidence, 0.4, fewer_layers(case, 0), _advice(system), settle=_SETTLE)
-    projected = case.said(_PROJECTED)[:1]
-    if projected and case.said("failed to fit params") and not used_mib(case):
-        needed, free = map(int, re.findall(_PROJECTED, projected[0])[0])
-        if needed > free:
-            summary = f"The load needs {size(needed - free)} more GPU memory than is free, and may spill into RAM"
-            return Suspicion("possible", summary, projected, 0.25, advice=_advice(system), settle=_SETTLE)
-    if system in ("windows", "wsl") and used > 3072 and free is None:
+    for (needed, room), line in case.log.needed_and_free[:1]:
+        if needed > room and case.log.fit_failed and not used:
+            summary = f"The load needs {size(needed - room)} more GPU memory than is free, and may spill into RAM"
+            return Suspicion("possible", summary, [line], 0.25, advice=_advice(system), settle=_SETTLE)
+    if system in ("windows", "wsl") and used > 3072 and not known:
         return Lacks("the log does not give the GPU's free memory; look at shared GPU memory in Task Manager")
+    return None
+
+
+def _behind_fewer_layers(case: Case, system: str | None) -> Suspicion | None:
+    for lead in faster_placements(case):
+        fewer = layers_asked(lead.peer.facts) or 0
+        if 0 < fewer < (layers_asked(case.facts) or 0) and not has_override(case):
+            summary = "It is slower with more layers on the GPU, as when they no longer fit its memory"
+            evidence, change = [lead.line(f"{fewer} layers")], Change({"gpu_layers": fewer})
+            return Suspicion("likely", summary, evidence, lead.cost, [change], _advice(system), "gpu_layers")
     return None
 
 
@@ -46,7 +60,7 @@ def _overdrawn(case: Case) -> tuple[float, list[str]] | None:
         held = sum(buffer.mib for buffer in gpu_buffers(case) if buffer.device == label(device))
         room = device.free_mib or device.total_mib
         if room and held > room and not is_integrated(case, device):
-            shown = case.said(rf"{label(device)}\b.*MiB free")[:1] or device_lines(case, device)
+            shown = case.log.free_memory_of(label(device)) or case.log.listing_of(device)
             return held - room, [
                 *shown,
                 f"{label(device)}'s buffers add up to {held:.0f} MiB, with {room:.0f} MiB free",
@@ -59,7 +73,7 @@ def _sampled(case: Case) -> tuple[float, list[str]] | None:
         return None
     # Pinned host buffers count as shared memory too.
     pinned = sum(buffer.mib for buffer in case.facts.buffers if buffer.device.endswith("_Host"))
-    for gpu, load in zip(case.host.gpus, case.generating.gpus, strict=False):
+    for _, gpu, load in own_readings(case, case.generating):
         if gpu.integrated or not gpu.memory_mib or (load.memory_mib or 0) < 0.95 * gpu.memory_mib:
             continue
         full = f"{gpu.name}: {load.memory_mib:.0f} of {gpu.memory_mib:.0f} MiB in use"

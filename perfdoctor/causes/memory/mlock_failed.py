@@ -1,14 +1,14 @@
-"""The model could not be locked in memory."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.memory.pressure import fault_lines, paging_share
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.ram import fault_lines, paging_share
+from perfdoctor.causes.evidence.speed import usual_speed
 from perfdoctor.record.change import Change
 
 _RAISE_LIMIT = "raise the limit: ulimit -l unlimited, Docker's --ulimit memlock=-1, or systemd's LimitMEMLOCK=infinity"
 
 
 def detect(case: Case) -> Suspicion | None:
-    lines = case.said(r"failed to (mlock|VirtualLock)|SetProcessWorkingSetSize failed")[:1]
+    lines = case.log.lock_failed[:1]
     if not lines:
         return None
     if share := paging_share(case):
@@ -16,6 +16,8 @@ def detect(case: Case) -> Suspicion | None:
         windows = case.host is not None and case.host.system == "windows"
         advice = "free some memory, or use a smaller model" if windows else _RAISE_LIMIT
         return Suspicion("likely", summary, [*lines, *fault_lines(case)], share, advice=advice, setting="mlock")
+    if not case.measured and case.facts.gen_tps and (not cpu_time_share(case) or usual_speed(case).verdict == "normal"):
+        return Suspicion("harmless", "the model could not be locked in memory, and the speed shows no harm", lines)
     return Suspicion(
         "possible",
         "the model could not be locked in memory, which costs speed only if memory runs short",

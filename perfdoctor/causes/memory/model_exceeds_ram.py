@@ -1,18 +1,15 @@
-"""What stays on the CPU is larger than the RAM."""
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.memory.pressure import fault_lines, gib, needed_mib, ram_mib
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.ram import fault_lines, gib, needed_mib, ram_mib
 
-_REFUSED = r"model requires more system memory|model request too large for system"
 _SLOWEST_RAM_MIB_PER_MS = 2.0  # a phone reads its memory faster than this
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
-    if refused := case.said(_REFUSED):
+    if refused := case.log.too_little_ram:
         return Suspicion("likely", "the model needs more RAM than is free", refused[:1], 0.9)
     needed, ram = needed_mib(case), ram_mib(case)
-    size = [*case.said("mem required =")[:1], *case.said(r"CPU\w* (model )?buffer size")[:2]] or case.quote("model_mib")
+    size = [line for _, line in case.log.required_mib[:1]] + case.log.cpu_weights[:2] or case.quote("model_mib")
     if not ram:
         return _from_speed(case, needed, size)
     if not needed or needed < 0.9 * ram:

@@ -1,9 +1,7 @@
-"""Threads read their weights from another socket's memory."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import bound_nodes, cpu_time_share, pinned_cpus, wrapper_of
-from perfdoctor.causes.memory.pressure import needed_mib
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.cores import bound_nodes, cpu_time_share, pinned_cpus, wrapper_of
+from perfdoctor.causes.evidence.peers import faster_twins
+from perfdoctor.causes.evidence.ram import needed_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.host import Host, NumaNode
 
@@ -15,7 +13,7 @@ def detect(case: Case) -> Suspicion | None:
     weight, host = cpu_time_share(case), case.host
     if weight < 0.15:
         return None
-    warned = case.said("numa_balancing is enabled")[:1]
+    warned = case.log.numa_balancing[:1]
     if not host:
         return _from_log(case, warned, weight)
     nodes = [node for node in host.numa_nodes if node.cpus]

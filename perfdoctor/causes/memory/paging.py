@@ -1,7 +1,5 @@
-"""Weights are read from disk during generation."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.memory.pressure import fault_lines, needed_mib, paging_share, ram_mib
+from perfdoctor.causes.evidence.ram import fault_lines, needed_mib, paging_share, ram_mib
 from perfdoctor.record.change import Change
 
 

@@ -1,9 +1,7 @@
-"""The model is loaded across a slow file system."""
-
 import re
 
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.offload import MIB
+from perfdoctor.causes.evidence.weights import MIB
 
 _PLACES = {
     "windows-drive": "a Windows drive, which WSL reads slowly",
@@ -44,10 +42,10 @@ def _load_seconds(case: Case) -> float | None:
         return case.run.load_ms / 1000
     load = case.facts.load_ms
     # The binding's load time is its first prompt, and says nothing of the load.
-    if not load or case.engine in ("python", "python-server"):
+    if not load or case.about.is_binding:
         return None
     first_prompt = (case.facts.timings[0].prompt_ms or 0) if case.facts.timings else 0
-    included = first_prompt <= load and bool(case.said("llama_print_timings"))
+    included = first_prompt <= load and bool(case.log.old_timers)
     return (load - first_prompt * included) / 1000
 
 
@@ -61,4 +59,5 @@ CAUSE = Cause(
     "prompt. Once the model is in memory, storage no longer matters.",
     remedy="Copy the model to a local SSD; under WSL, into the Linux file system.",
     detect=detect,
+    slows="load",
 )

@@ -1,17 +1,15 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.offload import cpu_share, has_gpu
+from perfdoctor.causes.evidence.offload import has_gpu
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
-_ENCODED = r"(?:image|slice) encoded in (\d{1,9})"
 _SLOW_IMAGE_MS = 1000
 _CPU_PACE_MS = 20_000
 
 
 def detect(case: Case) -> Suspicion | None:
     asked = case.facts.mmproj_offload is False
-    on_cpu = case.said(r"CLIP using CPU backend|CLIP graph uses unsupported operators")[:1]
+    on_cpu = case.log.clip_on_cpu[:1]
     if cpu_share(case) == 1:
         return None
     if not (on_cpu or asked):
@@ -33,12 +31,12 @@ def detect(case: Case) -> Suspicion | None:
 
 
 def _slow_image(case: Case, least_ms: int) -> list[str]:
-    return [line for line in case.said(_ENCODED) if int(re.findall(_ENCODED, line)[0]) >= least_ms][:1]
+    return [line for ms, line in case.log.image_ms if ms >= least_ms][:1]
 
 
 def _by_time_alone(case: Case) -> Suspicion | None:
     slow = _slow_image(case, _CPU_PACE_MS)
-    if not slow or case.said("CLIP using") or not (has_gpu(case) or case.facts.gpu_layers):
+    if not slow or case.log.clip_backend or not (has_gpu(case) or case.facts.gpu_layers):
         return None
     summary = "An image takes as long to encode as it would on the CPU"
     advice = "Use a newer build and an F16 encoder file"
@@ -55,4 +53,5 @@ CAUSE = Cause(
     look_alikes="It is expected without a GPU, and when asked for to save GPU memory.",
     remedy="Use a build whose encoder has the GPU backend, and drop `--no-mmproj-offload`.",
     detect=detect,
+    slows="prompt",
 )

@@ -1,15 +1,24 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.evidence.lines import layer_lines
+from perfdoctor.causes.evidence.offload import has_gpu, partly_offloaded
+from perfdoctor.causes.evidence.ram import ram_mib
+from perfdoctor.causes.evidence.vram import (
+    context_that_fits,
+    free_mib,
+    kv_mib,
+    layer_count,
+    layers_that_fit,
+    size,
+    weights_mib,
+)
+from perfdoctor.causes.evidence.weights import cost_of_cpu_share, cpu_share
 from perfdoctor.causes.gpu.metal_working_set import detect as over_working_set
 from perfdoctor.causes.gpu.vram_spill import detect as spills
-from perfdoctor.causes.gpu_lines import layer_lines
-from perfdoctor.causes.offload import cost_of_cpu_share, cpu_share, has_gpu, partly_offloaded
-from perfdoctor.causes.vram import kv_mib, layer_count, layers_that_fit, size, weights_mib
 from perfdoctor.record.change import Change
 
 _ORDINARY_CONTEXT = 8192
 _LARGE_CONTEXT = 32768
+_STEP = 4096
 _OUTSIZE_CACHE_MIB = 32768
 
 
@@ -22,35 +31,45 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     if cache and weights:
         guilty = cache >= (0.2 if harm else 1) * weights and bool(harm or (large and _fit_unknown(case)))
     else:
-        outsize = large and (cache or 0) >= _OUTSIZE_CACHE_MIB and _fit_unknown(case)
+        multiplied = case.facts.host_app == "ollama" and (case.facts.n_parallel or 1) > 1 and cpu_share(case) is None
+        outsize = large and ((cache or 0) >= _OUTSIZE_CACHE_MIB or (multiplied and not cache)) and _fit_unknown(case)
         guilty = outsize or (bool(harm) and (cache >= 4096 if cache else large))
+    # Where the weights alone overflow, a modest cache is not what pushed layers out.
+    if cache and weights and cache < weights / 2 and weights > (free_mib(case) or weights):
+        guilty = False
     if not guilty:
         if harm and not cache and not context:
             return Lacks("not all of the model is on the GPU, and the log does not give the size of the KV cache")
         return None
-    smaller = _smaller(case, context)
+    smaller, slots = _smaller(case, context), case.facts.n_parallel or 1
     what = f"A context of {context} tokens" if context else "The context"
-    sized = bool(harm and cache)
+    settings = {"n_ctx": smaller, **_layers(case)}
+    if case.facts.host_app == "ollama" and slots > 1 and context:
+        # Ollama gives every slot the whole context that was asked for.
+        what, smaller = f"{slots} slots times {context // slots} tokens", min(smaller, context // slots)
+        settings = {"n_parallel": 1} | ({"n_ctx": smaller} if smaller < context // slots else {})
+    sized = bool(harm and (cache or (context or 0) >= 2 * _LARGE_CONTEXT))
     return Suspicion(
         "likely" if sized else "possible",
-        f"{what} takes {size(cache) if cache else 'much memory'} for its KV cache" + (f", and {harm}" if harm else ""),
-        (case.show("n_ctx")[:1] or case.said("default_num_ctx")[:1])
+        f"{what}: the KV cache takes {size(cache) if cache else 'much memory'}" + (f", and {harm}" if harm else ""),
+        (case.show("n_ctx")[:1] or [line for _, line in case.log.default_context[:1]])
         + case.show("kv_mib")[:1]
         + (layer_lines(case) if harm else []),
         max(0.4, cost_of_cpu_share(cpu_share(case) or 0)) if sized else 0.2,
-        [Change({"n_ctx": smaller, **_layers(case)})],
+        [Change(settings)],
         "Or keep only the sliding window's cache: --useswa" if _full_window(case) else None,
         "n_ctx",
         f"Prompt and answer together are limited to {smaller} tokens",
-        "the load lines, with the buffer sizes and the free memory",
+        None if harm and cache else "the load lines, with the buffer sizes and the free memory",
     )
 
 
 def _harm(case: Case, cache: float | None, weights: float | None) -> str | None:
-    facts = case.facts
-    ram = (case.host.memory_limit_mib or case.host.ram_mib) if case.host else facts.ram_mib
+    facts, ram = case.facts, ram_mib(case)
     pushed_out = partly_offloaded(case) or (facts.layers_offloaded == 0 and facts.gpu_layers == -1 and has_gpu(case))
-    fit = layers_that_fit(case)
+    # An engine that places the layers leaves a margin. A count given by hand is at fault if all would fit without one.
+    by_hand = (facts.gpu_layers or 0) > 0 and facts.origin.get("gpu_layers") == "flag" and facts.host_app != "ollama"
+    fit = layers_that_fit(case, 0) if by_hand else layers_that_fit(case)
     if pushed_out and facts.kv_offload is not False and (fit is None or fit != layer_count(case)):
         return "layers are left on the CPU"
     if isinstance(spills(case), Suspicion) or over_working_set(case):
@@ -70,14 +89,16 @@ def _rivals_weights(cache: float | None, weights: float | None) -> bool:
 
 def _context(case: Case) -> int | None:
     facts = case.facts
-    default = re.search(r"default_num_ctx=(\d{1,9})", " ".join(case.said("default_num_ctx")))
-    return facts.n_ctx or (facts.n_ctx_train if facts.n_ctx == 0 else int(default[1]) if default else None)
+    default = next((tokens for tokens, _ in case.log.default_context), None)
+    return facts.n_ctx or (facts.n_ctx_train if facts.n_ctx == 0 else default)
 
 
 def _smaller(case: Case, context: int | None) -> int:
     profile = case.profile
     needed = profile.depth + profile.prompt_tokens + profile.gen_tokens if profile else 0
     ordinary = _ORDINARY_CONTEXT if not context or context > _ORDINARY_CONTEXT else context // 2
+    if not case.measured and context and _STEP <= (fits := context_that_fits(case) or 0) < context:
+        return fits // _STEP * _STEP
     return max(ordinary, -(-needed // 1024) * 1024 + 1024)
 
 
@@ -97,7 +118,7 @@ def _layers(case: Case) -> dict[str, int]:
 
 
 def _full_window(case: Case) -> bool:
-    return case.facts.host_app == "koboldcpp" and bool(case.said("full-size SWA cache"))
+    return case.facts.host_app == "koboldcpp" and bool(case.log.full_window)
 
 
 CAUSE = Cause(
@@ -111,4 +132,6 @@ CAUSE = Cause(
     remedy="Set the context to what you need. `-c 0` means the training length, and parallel slots multiply it in "
     "Ollama.",
     detect=detect,
+    follows_from=("vram-taken",),
+    takes_memory=True,
 )

@@ -1,13 +1,13 @@
 import re
 
-from perfdoctor.causes.builds import upstream_build
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import gpu_backends
-from perfdoctor.causes.offload import cpu_mib, cpu_share, gpu_mib, gpus_in_use, has_gpu, has_override
-from perfdoctor.causes.peers import alike, faster_twins
+from perfdoctor.causes.evidence.builds import upstream_build
+from perfdoctor.causes.evidence.devices import gpu_backends
+from perfdoctor.causes.evidence.offload import cpu_mib, gpu_mib, gpus_in_use, has_gpu, has_override, is_on
+from perfdoctor.causes.evidence.peers import alike, faster_twins
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
-FLASH_ATTENTION_REFUSED = r"Flash Attention( tensor)? is assigned to device CPU"
 _FLOATS = ("f16", "bf16", "f32")
 _STOCK = (*_FLOATS, "q8_0", "q4_0", "f8_e4m3")
 _WIDE_HEADS_MENDED = 5400  # by mid 2025, CUDA took a quantised cache with heads of 256
@@ -20,8 +20,8 @@ def detect(case: Case) -> Suspicion | None:
         return None
     keys, values = facts.cache_type_k or "f16", facts.cache_type_v or "f16"
     types = case.show("cache_type_k", "cache_type_v")
-    refused = case.said(FLASH_ATTENTION_REFUSED)[:1]
-    if slow_kernel := case.said("no FlashAttention vector kernel compiled")[:1]:
+    refused = case.log.attention_on_cpu[:1]
+    if slow_kernel := case.log.no_attention_kernel[:1]:
         summary = "Flash attention has no kernel for these cache types, and converts the cache for every token"
         return _suspicion(case, True, summary, slow_kernel, 0.3)
     if keys in _FLOATS and values in _FLOATS:
@@ -37,7 +37,9 @@ def detect(case: Case) -> Suspicion | None:
     if ahead := faster_twins(case, "cache_type_k", "cache_type_v", rate="prompt_tps", margin=2):
         summary = f"Prompts are far slower with a {pair} cache, as when attention falls to the CPU"
         return _suspicion(case, True, summary, [ahead[0].line("other cache types")], ahead[0].cost)
-    if _keeps_up(case):
+    # A latent cache has one type and its own kernels. And attention on the CPU would hold long prompts back.
+    latent = case.log.latent_cache or is_on(case, "mla")
+    if latent or _keeps_up(case) or (facts.prompt_tps or 0) > 20 * (facts.gen_tps or float("inf")):
         return None
     splits, few = facts.graph_splits, 2 * len(gpus_in_use(case)) + 8
     if splits and splits <= few:
@@ -68,8 +70,8 @@ def _keeps_up(case: Case) -> bool:
 
 
 def _all_quants(case: Case) -> bool:
-    pair = re.escape(f"{case.facts.cache_type_k}-{case.facts.cache_type_v}")
-    return bool(case.said(rf"FA_ALL_QUANTS ?= ?(1|(?i:on))|FA_QUANTS ?= ?(all|\S*{pair})"))
+    pair = f"{case.facts.cache_type_k}-{case.facts.cache_type_v}"
+    return bool(case.log.all_attention_quants) or any(pair in pairs for pairs, _ in case.log.attention_quants)
 
 
 def _suspicion(case: Case, sure: bool, summary: str, evidence: list[str], cost: float) -> Suspicion:
@@ -95,8 +97,8 @@ CAUSE = Cause(
     "pair, attention runs on the CPU although every layer is offloaded, and long prompts crawl.",
     signs="Flash attention with K and V types that differ, or are not f16, q8_0 or q4_0; many graph splits under a "
     "full offload; a warning that flash attention was assigned to the CPU.",
-    look_alikes="q8_0/q8_0 and q4_0/q4_0 are fine on most models, and Vulkan takes mixed pairs. The warning also "
-    "appears when the cache itself is on the CPU.",
+    look_alikes="q8_0/q8_0 and q4_0/q4_0 are fine on most models, and Vulkan takes mixed pairs. A quantised MLA "
+    "cache stays on the GPU. The warning also appears when the cache itself is on the CPU.",
     remedy="Use the same stock type for K and V, or build with `-DGGML_CUDA_FA_ALL_QUANTS=ON`.",
     detect=detect,
 )

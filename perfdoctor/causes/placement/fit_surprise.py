@@ -1,35 +1,37 @@
-import re
+from math import inf
 
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.offload import cost_of_cpu_share, cpu_share, has_gpu, partly_offloaded
+from perfdoctor.causes.evidence.offload import all_layers_offloaded, has_gpu, partly_offloaded
+from perfdoctor.causes.evidence.vram import free_mib, weights_mib
+from perfdoctor.causes.evidence.weights import cost_of_cpu_share, cpu_share, is_mixture
 from perfdoctor.record.change import Change
 
-_SHORT = r"cannot (fulfill margin|meet free memory target)"
-_SHRUNK = r"context size reduced from (\d+) to (\d+)"
-_MOVED = r"only dense weights in device memory|filling dense(-only)? layers|layers \( ?[1-9]\d* overflowing\)"
-# For a split mode that it does not support, fitting stops before it has measured anything.
-_GAVE_UP = r"failed to fit params to free device memory(?!: \w+ is not implemented)"
 _SMALL_MARGIN_MIB = 256
 
 
 def detect(case: Case) -> Suspicion | None:
     if has_gpu(case) is False:
         return None
-    short, shrunk, moved = (case.said(pattern)[:1] for pattern in (_SHORT, _SHRUNK, _MOVED))
-    if gave_up := case.said(_GAVE_UP)[:1]:
-        by_layers = "n_gpu_layers already set" in gave_up[0]
+    log = case.log
+    short, shrunk, moved = log.fit_short[:1], [line for _, line in log.context_cut[:1]], log.fit_moved[:1]
+    for by_layers, line in log.fit_gave_up:
         return Suspicion(
             "likely",
             "The model does not fit the GPU's free memory, and a setting made by hand stopped the fitting",
-            short + shrunk + gave_up,
+            [*short, *shrunk, line],
             0.3,
             [Change({"gpu_layers": None})] if by_layers else [],
             "Or lower the context" if by_layers else "Lower the context, or leave the placement to --fit",
         )
-    sizes = re.search(_SHRUNK, shrunk[0]) if shrunk else None
-    cut = f"cut the context from {sizes[1]} to {sizes[2]}" if sizes else ""
+    cut = next((f"cut the context from {asked} to {left}" for (asked, left), _ in log.context_cut), "")
     if moved or (short and partly_offloaded(case)):
         share = cpu_share(case)
+        too_large = (weights_mib(case) or 0) > (free_mib(case) or inf)
+        if too_large and not is_mixture(case) and case.facts.layers_total and not case.measured:
+            return Suspicion("harmless", "Fitting left out only what the GPU has no room for", short + moved)
+        if too_large and is_mixture(case) and not partly_offloaded(case):
+            summary = "The model cannot fit the GPU, and fitting kept experts in RAM, which is the best placement"
+            return Suspicion("harmless", summary, short + moved)
         tighter = (case.facts.fit_target or 1024) > _SMALL_MARGIN_MIB
         return Suspicion(
             "likely",
@@ -43,8 +45,12 @@ def detect(case: Case) -> Suspicion | None:
         )
     if cut:
         advice = "Set the context by hand if you need more; a lower margin (-fitt) makes room"
-        return Suspicion("likely", f"Automatic fitting {cut}", short + shrunk, 0.02, advice=advice)
-    if short:
+        if all_layers_offloaded(case) or case.facts.gen_tps:
+            summary = f"Automatic fitting {cut}, and moved no layer off the GPU"
+            return Suspicion("harmless", summary, short + shrunk, seconds=0.0)
+        settle = "the rest of the load's log, which shows whether layers were moved too"
+        return Suspicion("possible", f"Automatic fitting {cut}", short + shrunk, 0.1, advice=advice, settle=settle)
+    if short and not all_layers_offloaded(case):
         summary = "The model misses the free-memory target, so fitting has to shrink or move something"
         advice = "Lower the margin (-fitt) or the context"
         return Suspicion("possible", summary, short, 0.3, advice=advice, settle="the rest of the load's log")
@@ -60,8 +66,11 @@ CAUSE = Cause(
     signs="`cannot meet free memory target`, `context size reduced`, or `failed to fit params` when a layer count was "
     "given by hand.",
     look_alikes="`fitting params to device memory` and `projected to use` are always printed. A huge `unaccounted` "
-    "figure is an underflow.",
+    "figure is an underflow. A shorter context with every layer on the GPU costs no speed.",
     remedy="Lower the margin with `-fitt`, lower the context, or place the layers by hand.",
     detect=detect,
-    follows_from=("context-too-large",),
+    follows_from=(
+        "vram-taken",
+        "context-too-large",
+    ),
 )

@@ -1,7 +1,8 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.gpu_lines import kv_lines, layer_lines
-from perfdoctor.causes.offload import all_layers_offloaded, cpu_mib, cpu_share, gpu_mib, has_gpu
-from perfdoctor.causes.vram import kv_mib, size, spare_mib
+from perfdoctor.causes.evidence.lines import kv_lines, layer_lines
+from perfdoctor.causes.evidence.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu
+from perfdoctor.causes.evidence.vram import kv_mib, size, spare_mib
+from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 
 
@@ -14,7 +15,7 @@ def detect(case: Case) -> Suspicion | None:
     elif _whole_cache_on_cpu(case):
         evidence = layer_lines(case) + kv_lines(case)
     elif _offload_line_missing(case):
-        evidence = [*case.said("KV self size|total VRAM used")[:2], "no line says that the cache went to the GPU"]
+        evidence = [*case.log.cache_or_vram_total[:2], "no line says that the cache went to the GPU"]
     else:
         return None
     cache, spare = kv_mib(case), spare_mib(case)
@@ -45,8 +46,8 @@ def _whole_cache_on_cpu(case: Case) -> bool:
 
 def _offload_line_missing(case: Case) -> bool:
     """December 2023: the cache had no buffer line yet, and the binding left it on the CPU."""
-    era = case.said(r"KV self size.*K \(") and case.said("total VRAM used")
-    return bool(era and case.facts.layers_offloaded and not case.said("VRAM kv self|cache to GPU|KV buffer size"))
+    era = case.log.typed_cache and case.log.vram_total
+    return bool(era and case.facts.layers_offloaded and not case.log.cache_placed)
 
 
 CAUSE = Cause(

@@ -1,7 +1,9 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.devices import gpu_backends, on_discrete_card
-from perfdoctor.causes.offload import cpu_weights_mib, has_gpu, has_override
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.devices import gpu_backends, on_discrete_card
+from perfdoctor.causes.evidence.offload import has_gpu, has_override
+from perfdoctor.causes.evidence.peers import faster_twins
+from perfdoctor.causes.evidence.ram import ram_mib
+from perfdoctor.causes.evidence.weights import cpu_weights_mib
 from perfdoctor.record.change import Change
 
 _BEHAVIOUR = "The weights are read into RAM at each start, and must fit there"
@@ -11,14 +13,13 @@ def detect(case: Case) -> Suspicion | None:
     facts = case.facts
     if facts.mmap is False or has_gpu(case) is False or (gpu_backends(case) and not on_discrete_card(case)):
         return None
-    in_ram = cpu_weights_mib(case)
-    ram = (case.host.memory_limit_mib or case.host.ram_mib) if case.host else facts.ram_mib
+    in_ram, ram = cpu_weights_mib(case), ram_mib(case)
     if ram and in_ram and in_ram > 0.85 * ram:
         return None
     changes = [Change({"mmap": False})]
     ahead = faster_twins(case, "mmap", rate="prompt_tps") if on_discrete_card(case) else []
-    warning = case.said("tensor overrides to CPU are used with mmap")[:1]
-    mapped = case.said("CPU_Mapped model buffer size")[:1] if has_override(case) and (in_ram or 0) >= 1024 else []
+    warning = case.log.mapped_overrides[:1]
+    mapped = case.log.mapped_weights[:1] if has_override(case) and (in_ram or 0) >= 1024 else []
     if ahead:
         summary = "Prompts are slower with the model mapped than without"
         evidence = [*warning, ahead[0].line("mapping off")]
@@ -47,4 +48,5 @@ CAUSE = Cause(
     look_alikes="Weights that do not fit in RAM have to be mapped. A GPU that shares the CPU's memory copies nothing.",
     remedy="`--no-mmap`, or `--load-mode none` in the newest builds.",
     detect=detect,
+    slows="prompt",
 )

@@ -1,27 +1,24 @@
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.gpu_lines import layer_lines
-from perfdoctor.causes.offload import cost_of_cpu_share, cpu_share, has_override, partly_offloaded
-from perfdoctor.causes.vram import expert_layers_for_cpu, layer_count
+from perfdoctor.causes.evidence.lines import layer_lines
+from perfdoctor.causes.evidence.offload import has_override, partly_offloaded
+from perfdoctor.causes.evidence.vram import expert_layers_for_cpu, layer_count
+from perfdoctor.causes.evidence.weights import cost_of_cpu_share, cpu_share, is_mixture
 from perfdoctor.record.change import Change
-
-_MIXTURE = re.compile(r"moe|mixtral|gpt-?oss|deepseek2|\d+B-A\d+B", re.I)
+from perfdoctor.settings.dialects.ollama import runs_llama_server
 
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
     experts = case.model.n_expert if case.model else facts.n_expert
-    named = experts is None and _MIXTURE.search(f"{facts.architecture} {facts.model_name} {facts.model_path}")
-    if not ((experts or 0) > 1 or named) or not partly_offloaded(case):
+    if not is_mixture(case) or not partly_offloaded(case):
         return None
     needed, total = expert_layers_for_cpu(case), layer_count(case)
     # Fitting moves the experts out first, and a model that fits needs neither kind of split.
-    if has_override(case) or case.said("overflowing|only dense weights") or needed == 0:
+    if has_override(case) or case.log.experts_fitted or needed == 0:
         return None
     counts = [count for count in (needed, needed + 2) if total and count < total - 1] if needed else []
-    # Neither Ollama nor the binding can place tensors by name.
-    can_override = facts.host_app != "ollama" and case.engine not in ("python", "python-server")
+    # Neither an older Ollama nor the binding can place tensors by name.
+    can_override = (facts.host_app != "ollama" or runs_llama_server(facts)) and not case.about.is_binding
     return Suspicion(
         "likely" if experts and can_override else "possible",
         "A mixture of experts is split by whole layers, so attention that would fit on the GPU runs on the CPU",
@@ -43,4 +40,5 @@ CAUSE = Cause(
     look_alikes="A full count of layers with most of the weights in RAM is the good state for this kind of model.",
     remedy="Offload every layer, and keep as many layers' experts on the CPU as needed with `--n-cpu-moe`.",
     detect=detect,
+    follows_from=("vram-taken", "context-too-large"),
 )

@@ -1,32 +1,36 @@
 import re
 
 from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
-from perfdoctor.causes.builds import FIRST_BUILD_TO_OFFLOAD, has_old_program_name, upstream_build
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import gpu_backends, only_software
-from perfdoctor.causes.gpu_lines import LAYER_ASSIGNED, LAYER_ON_CPU, LAYER_ON_GPU, OLLAMA_NO_ROOM, layer_lines
-from perfdoctor.causes.offload import cpu_mib, gpu_mib, has_gpu
-from perfdoctor.causes.vram import more_layers
+from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, has_old_program_name, upstream_build
+from perfdoctor.causes.evidence.devices import gpu_backends, only_software
+from perfdoctor.causes.evidence.lines import layer_lines
+from perfdoctor.causes.evidence.offload import asked_for_no_layers, cpu_mib, gpu_mib, has_gpu
+from perfdoctor.causes.evidence.vram import more_layers
+from perfdoctor.record.change import Change
 
 _FIRST_BUILD_WITH_OPTION = 550
-_BUILT_FOR_GPU = r"(GGML|LLAMA)_(CUDA|CUBLAS|HIP|HIPBLAS|VULKAN|SYCL)=(?i:on|1)"
 _MAKE_ROOM = "Free some GPU memory, or use a smaller model or context"
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts, working = case.facts, has_gpu(case)
+    if asked_for_no_layers(case) and (working or case.log.ollama_found_gpu or facts.devices):
+        summary = "The request or the Modelfile asks for no layers on the GPU (num_gpu 0)"
+        evidence = case.show("gpu_layers") + case.log.ollama_found_gpu[:1]
+        return Suspicion("likely", summary, evidence, 0.8, [Change({"gpu_layers": None})])
     # With no room on the GPU, Ollama starts a runner that has no GPU backend.
-    no_room = case.said(OLLAMA_NO_ROOM)[:1]
+    no_room = case.log.ollama_no_room[:1]
     if (working is False and not no_room) or facts.layers_offloaded or only_software(case) or facts.device == "none":
         return None
     if gpu_mib(case) or gpu_mib(case, "kv") or gpu_library_missing(case):
         return None
-    built = case.said(_BUILT_FOR_GPU)[:1]
+    built = case.log.built_for_gpu[:1]
     misspelt = [f"{key} is no setting, and was ignored" for key in facts.other if re.search(r"gpu.?layer|^ngl$", key)]
     if facts.layers_offloaded == 0 or no_room:
         evidence = layer_lines(case) + no_room
     elif working and cpu_mib(case) and gpu_mib(case, "compute"):
-        evidence = case.said("buffer size")[:4]
+        evidence = case.log.buffers[:4]
     elif _default_was_zero(case):
         evidence = [*case.quote("command", "build")[:2], "no -ngl, on a build that offloads nothing by default"]
     elif facts.gpu_layers == 0 and not _may_offload_by_default(case):
@@ -37,7 +41,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         return None
     if not (working or built or misspelt or no_room or facts.layers_offloaded == 0):
         unknown = "no layers are asked for, and the log does not show whether there is a GPU; give its first lines"
-        return None if case.host and not case.host.gpus else Lacks(unknown)
+        return None if case.host and case.host.has_no_gpu else Lacks(unknown)
     summary = "The GPU works, but no layer is on it" if working else "No layer is on a GPU"
     changes = more_layers(case)
     advice = None if changes else _MAKE_ROOM
@@ -48,7 +52,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         changes = []
         advice = (
             _MAKE_ROOM
-            if facts.host_app == "ollama" or case.said("fit")
+            if facts.host_app == "ollama" or case.log.fitting
             else "Update the program or wrapper: it does not pass the layer count on"
         )
     return Suspicion(
@@ -64,9 +68,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
 
 
 def _binding_assigned_only_the_cpu(case: Case) -> bool:
-    if case.engine not in ("python", "python-server") or case.facts.gpu_layers:
+    if not case.about.is_binding or case.facts.gpu_layers:
         return False
-    return bool(case.said(LAYER_ON_CPU)) and not case.said(LAYER_ON_GPU)
+    return bool(case.log.layer_on_cpu) and not case.log.layer_on_gpu
 
 
 def _no_gpu_layer_shown(case: Case) -> Suspicion:
@@ -74,7 +78,7 @@ def _no_gpu_layer_shown(case: Case) -> Suspicion:
     return Suspicion(
         "possible",
         "The build has a GPU backend, and every layer that the log shows is on the CPU",
-        case.said(LAYER_ASSIGNED)[-1:] + case.quote("backends")[:1],
+        case.log.layer_assigned[-1:] + case.quote("backends")[:1],
         0.8,
         more_layers(case),
         setting="gpu_layers",
@@ -89,11 +93,11 @@ def _default_was_zero(case: Case) -> bool:
     old_name = has_old_program_name(facts)
     old_build = _FIRST_BUILD_WITH_OPTION <= (upstream_build(facts) or 0) < FIRST_BUILD_TO_OFFLOAD
     on_mac = facts.platform == "macos" or "Metal" in gpu_backends(case)
-    return (old_name or old_build) and not on_mac and case.engine not in ("python", "python-server")
+    return (old_name or old_build) and not on_mac and not case.about.is_binding
 
 
 def _may_offload_by_default(case: Case) -> bool:
-    return case.facts.origin.get("gpu_layers") == "default" and case.engine not in ("python", "python-server")
+    return case.facts.origin.get("gpu_layers") == "default" and not case.about.is_binding
 
 
 CAUSE = Cause(
@@ -108,5 +112,5 @@ CAUSE = Cause(
     "being asked, so a command without `-ngl` proves nothing there.",
     remedy="`-ngl 99`, or `n_gpu_layers=-1`.",
     detect=detect,
-    follows_from=("context-too-large", "fit-surprise"),
+    follows_from=("vram-taken", "context-too-large", "fit-surprise"),
 )

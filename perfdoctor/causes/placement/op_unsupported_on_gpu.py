@@ -1,15 +1,15 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.gpu_lines import layer_lines, weight_lines
-from perfdoctor.causes.offload import (
+from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
+from perfdoctor.causes.evidence.offload import (
     all_layers_offloaded,
     cpu_mib,
-    cpu_weights_mib,
     gpu_mib,
     gpus_in_use,
     has_gpu,
     has_override,
     partly_offloaded,
 )
+from perfdoctor.causes.evidence.weights import cpu_weights_mib
 from perfdoctor.causes.placement import fa_kv_quant_cpu
 
 _UPDATE = "Update llama.cpp, or try another backend"
@@ -28,16 +28,16 @@ def detect(case: Case) -> Suspicion | None:
     # The same lines and splits come from work that was put on the CPU on purpose.
     placed = partly_offloaded(case) or facts.kv_offload is False or cpu_mib(case, "kv")
     if not placed and not fa_kv_quant_cpu.detect(case):
-        if fused := case.said(r"(fused|Flash Attention).*(not supported|was auto), set to disabled")[:2]:
+        if unfused := case.log.unfused[:2]:
             summary = "The GPU backend lacks a fused operation of this model, and a slower form is used"
-            sure = not any("Flash Attention" in line for line in fused)
+            sure, fused = not any(attention for attention, _ in unfused), [line for _, line in unfused]
             return Suspicion("likely" if sure else "possible", summary, fused, 0.3 if sure else 0.1, advice=_UPDATE)
         splits = facts.graph_splits or 0
         if splits > 2 * len(gpus_in_use(case)) + 16 and cpu_weights_mib(case) == 0 and not has_override(case):
             summary = f"Every weight is on the GPU, yet a token takes {splits} graph splits: some operation is not"
             settle = "a run with GGML_SCHED_DEBUG=2 and -v, which names the operations on the CPU"
             return Suspicion("possible", summary, case.quote("graph_splits")[:1], 0.4, advice=_UPDATE, settle=settle)
-    if routine := case.said(r"\(and (?![01] )\d+ others\) cannot be used with preferred|skipping kernel_\w+")[:1]:
+    if routine := case.log.routine_refusal[:1]:
         return Suspicion("harmless", "A routine note on buffer types or unused kernels, which moves no work", routine)
     return None
 

@@ -1,40 +1,88 @@
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.devices import gpu_backends
-from perfdoctor.causes.gpu_lines import SPLIT_IN_OLLAMA, kv_lines, layer_lines, ollama_split_lines
-from perfdoctor.causes.offload import cost_of_cpu_share, cpu_share, gpu_mib, has_gpu, partly_offloaded
-from perfdoctor.causes.peers import faster_twins
-from perfdoctor.causes.vram import layer_count, more_layers
+from perfdoctor.causes.evidence.devices import gpu_backends
+from perfdoctor.causes.evidence.lines import kv_lines, layer_lines, ollama_split_lines
+from perfdoctor.causes.evidence.offload import gpu_mib, has_gpu, has_override, partly_offloaded
+from perfdoctor.causes.evidence.peers import differ, leads, same_model
+from perfdoctor.causes.evidence.vram import (
+    MARGIN_MIB,
+    context_that_fits,
+    free_mib,
+    kv_mib,
+    layer_count,
+    more_layers,
+    size,
+    weights_mib,
+)
+from perfdoctor.causes.evidence.weights import cost_of_cpu_share, cpu_share
 from perfdoctor.record.change import Change
 
-_OTHER_SIGNS = f"{SPLIT_IN_OLLAMA}|assigned to device|repeating layers"
 _FEWEST_LAYERS = 16  # of any model of a gigabyte or more
+_MOST_LAYERS = 99  # the usual way to ask for all
 _MAKE_ROOM = "Make room on the GPU with a smaller context or quantisation"
+_ROOM_IN_OLLAMA = _MAKE_ROOM.replace("context", "context (num_ctx)")
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts = case.facts
     if not partly_offloaded(case):
-        return _from_request(case) if facts.layers_offloaded is None and has_gpu(case) is not False else None
+        if has_gpu(case) is False or facts.layers_total:
+            return None
+        return _behind_a_peer(case) or (_from_request(case) if facts.layers_offloaded is None else None)
     done, total, share = facts.layers_offloaded, facts.layers_total, cpu_share(case)
     if done and total:
         if total - done == 1 and (facts.gpu_layers or 0) >= total and not facts.host_app:
             return Suspicion("harmless", "Every layer was asked for; the count is off by one", layer_lines(case))
         summary = f"{total - done} of {total} layers are on the CPU, and each token waits for them"
-        share = share or (total - done) / total
+        # Beside weights that an override keeps in RAM anyway, the layers add little to the CPU's work.
+        share = (total - done) / total / 7 if has_override(case) else share or (total - done) / total
     else:
         summary = "Some layers are on the CPU, and each token waits for them"
     # A host that was free to take every layer has already found that they do not fit.
     chosen_by_host = facts.host_app == "ollama" or facts.gpu_layers == -1
     changes = [] if chosen_by_host else more_layers(case)
+    if facts.host_app == "ollama" and facts.origin.get("gpu_layers") == "request" and done == facts.gpu_layers:
+        changes = [Change({"gpu_layers": None})]
+    elif any(mib > MARGIN_MIB for mib, _ in case.log.overhead):
+        changes = [Change(env={"OLLAMA_GPU_OVERHEAD": "0"})]
     return Suspicion(
         "likely",
         summary,
-        layer_lines(case) or kv_lines(case) or ollama_split_lines(case) or case.said(_OTHER_SIGNS)[:2],
+        layer_lines(case) or kv_lines(case) or ollama_split_lines(case) or case.log.layers_placed[:2],
         cost_of_cpu_share(share) if share else 0.5,
         changes,
-        None if changes else _MAKE_ROOM,
+        None if changes else _room_needed(case),
         "gpu_layers",
     )
+
+
+def _room_needed(case: Case) -> str:
+    free, weights, cache = free_mib(case, MARGIN_MIB), weights_mib(case), kv_mib(case) or 0
+    if free and weights and weights > free:
+        most = size(max(free - cache, free / 2))
+        return f"The weights alone take {size(weights)}: use a model or quantisation of at most {most}"
+    context = context_that_fits(case)
+    if context and context >= (case.facts.n_ctx or context + 1) and case.facts.host_app == "ollama":
+        return f"{_ROOM_IN_OLLAMA}; its estimate is cautious, so num_gpu {layer_count(case)} may fit as it is"
+    if context and 2048 <= context < (case.facts.n_ctx or 0):
+        name = "num_ctx" if case.facts.host_app == "ollama" else "the context"
+        return f"Lower {name} to {context // (case.facts.n_parallel or 1) // 512 * 512}, or use a smaller quantisation"
+    return _ROOM_IN_OLLAMA if case.facts.host_app == "ollama" else _MAKE_ROOM
+
+
+def _behind_a_peer(case: Case) -> Suspicion | None:
+    facts, asked = case.facts, case.facts.gpu_layers
+    if not asked or asked < 0 or asked >= (layer_count(case) or _MOST_LAYERS) or case.measured:
+        return None
+    peers = [peer for peer in case.peers if same_model(facts, peer.facts) and not differ(facts, peer.facts, "build")]
+    for lead in leads(case, peers, "gen_tps", 1.15):
+        theirs = lead.peer.facts
+        if (more := theirs.gpu_layers or 0) > asked or more < 0:
+            # What made room for them in the other run is needed here too.
+            room = {name: value for name in ("override_tensor", "n_cpu_moe") if (value := getattr(theirs, name))}
+            summary = f"With {asked} layers on the GPU it is slower than with more"
+            evidence, change = [lead.line(f"{more} layers")], Change({"gpu_layers": more, **room})
+            return Suspicion("likely", summary, evidence, lead.cost, [change], setting="gpu_layers")
+    return None
 
 
 def _from_request(case: Case) -> Suspicion | Lacks | None:
@@ -43,11 +91,6 @@ def _from_request(case: Case) -> Suspicion | Lacks | None:
     asked = facts.gpu_layers
     if not asked or asked < 0 or _may_be_early_metal(case) or gpu_mib(case, "kv"):
         return None
-    for lead in faster_twins(case, "gpu_layers") if total is None else []:
-        if (more := lead.peer.facts.gpu_layers or 0) > asked or more < 0:
-            summary = f"With {asked} layers on the GPU it is slower than with more"
-            evidence, change = [lead.line(f"{more} layers")], Change({"gpu_layers": more})
-            return Suspicion("likely", summary, evidence, lead.cost, [change], setting="gpu_layers")
     surely_more = asked < _FEWEST_LAYERS and (facts.model_mib or 0) >= 1024
     if total is None and asked > 1 and not surely_more:
         return (
@@ -71,7 +114,7 @@ def _from_request(case: Case) -> Suspicion | Lacks | None:
 def _may_be_early_metal(case: Case) -> bool:
     """The first Metal backend put everything on the GPU for any count above zero, so its users typed -ngl 1."""
     facts, backends = case.facts, gpu_backends(case)
-    if (facts.platform == "macos" or "Metal" in backends) and case.said("mem required"):
+    if (facts.platform == "macos" or "Metal" in backends) and case.log.mem_required:
         return True
     before_gguf = (facts.model_path or "").endswith(".bin")
     return facts.gpu_layers == 1 and before_gguf and facts.platform in (None, "macos") and backends <= {"Metal"}
@@ -88,5 +131,5 @@ CAUSE = Cause(
     "49/49. After a failed GPU start the count is only what was asked for.",
     remedy="Offload every layer, and make room with a smaller context or quantisation.",
     detect=detect,
-    follows_from=("context-too-large", "fit-surprise"),
+    follows_from=("vram-taken", "context-too-large", "fit-surprise"),
 )

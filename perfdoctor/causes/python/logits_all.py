@@ -1,12 +1,10 @@
-"""The binding computes and keeps the logits of every token."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
 from perfdoctor.record.change import Change
 
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
-    server = case.engine == "python-server"
+    server = case.about.is_server and case.about.defaults.get("logits_all")
     if facts.logits_all is False or not (facts.logits_all or server):
         return None
     evidence = case.show("logits_all") or ["No line prints it, and llama_cpp.server has it on unless told otherwise."]
@@ -39,4 +37,5 @@ CAUSE = Cause(
     "in the same log, often take the blame.",
     remedy="Start the server with `--logits_all false`, or set that key for the model in its config file.",
     detect=detect,
+    takes_memory=True,
 )

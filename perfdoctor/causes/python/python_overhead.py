@@ -1,10 +1,7 @@
-"""Time that passes outside llama.cpp's timers."""
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Timing
 
-_STATE_SAVED = r"Llama\.save_state|_create_completion: cache save|Using (ram|disk) cache with size"
 _ADVICE = {
     "detokenize": "keep answers shorter or use llama-server: the binding detokenizes the whole answer for every token",
     "grammar": "simplify the grammar, or use llama-server",
@@ -17,10 +14,10 @@ _GENERAL_ADVICE = "update llama-cpp-python, or use llama-server, which runs no P
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
-    if case.engine not in ("python", "python-server", "log"):
+    if not case.about.is_binding and case.about.source != "log":
         return None
     answer = _by_two_clocks(case) if case.measured else _by_total_time(case)
-    saved = case.said(_STATE_SAVED)[:1]
+    saved = case.log.state_saved[:1]
     if not case.facts.state_cache and not saved:
         return answer
     if not isinstance(answer, Suspicion):
@@ -72,15 +69,15 @@ def _by_total_time(case: Case) -> Suspicion | Lacks | None:
     )
     if tokens < 8 or outside < max(0.12 * total, 1.5 * tokens, 200):
         return None
-    known = case.engine != "log" or bool(case.said(_STATE_SAVED))
-    if not known and (case.facts.host_app or case.said("(?i)interactive")):
+    known = case.about.source != "log" or bool(case.log.state_saved)
+    if not known and (case.facts.host_app or case.log.maybe_interactive):
         return None
     if not known and not _loads_like_the_binding(case, timings[0]):
         return Lacks(f"{outside / total:.0%} of the total time is in no timer, and the log does not name its program")
     return Suspicion(
         "likely" if known else "possible",
         f"{outside / 1000:.1f} of {total / 1000:.1f} s pass outside llama.cpp, {outside / tokens:.1f} ms a token",
-        [*case.quote("gen_tps")[:1], *case.said("total time =")[:1]] or [f"total time: {total:.0f} ms"],
+        [*case.quote("gen_tps")[:1], *case.log.total_time[:1]] or [f"total time: {total:.0f} ms"],
         cost=outside / total,
         advice=_GENERAL_ADVICE,
         settle="`perfdoctor compare` profiles the binding; a slow reader of the stream leaves the same gap",

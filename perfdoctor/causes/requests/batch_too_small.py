@@ -1,27 +1,26 @@
-"""Prompts are read in pieces too small to use the hardware."""
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.offload import has_gpu
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.offload import has_gpu, has_override
+from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Facts
 
 _USUAL = 512
 _TINY = 32
-_RAISED_BY_ENGINE = "n_batch is less than GGML_KQ_MASK_PAD"
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts = case.facts
-    raised = case.said(_RAISED_BY_ENGINE)[:1]
+    raised = case.log.batch_raised[:1]
     size = _piece(facts) or (_TINY if raised else None)
     if not size:
         return _by_first_batch(case)
     setting = "n_ubatch" if facts.n_ubatch == size and facts.n_batch != size else "n_batch"
     evidence = [*raised, *case.show(setting)]
     summary = f"prompts are read in batches of {size}"
-    for lead in faster_twins(case, "n_batch", "n_ubatch", rate="prompt_tps", margin=1.25):
+    # A larger batch needs room, which is often made by keeping more experts in RAM.
+    room = ("n_cpu_moe", "override_tensor") if has_override(case) else ()
+    for lead in faster_twins(case, "n_batch", "n_ubatch", *room, rate="prompt_tps", margin=1.25):
         if (larger := _piece(lead.peer.facts) or 0) > size:
             evidence.append(lead.line(f"{larger} at a time"))
             return Suspicion("likely", summary, evidence, 0.6 * lead.cost, [_raised_to(case, larger)], setting=setting)
@@ -54,8 +53,8 @@ def detect(case: Case) -> Suspicion | Lacks | None:
 def _by_first_batch(case: Case) -> Suspicion | None:
     """The binding's load time ends with its first batch, so against the whole prompt's it gives the batch's size."""
     facts = case.facts
-    first_request_shown = facts.timings and case.times_said("prefix-match hit") < facts.requests
-    if case.engine not in ("python", "python-server") or case.host or not (facts.load_ms and first_request_shown):
+    first_request_shown = facts.timings and case.times(case.log.prefix_hit) < facts.requests
+    if not case.about.is_binding or case.host or not (facts.load_ms and first_request_shown):
         return None
     tokens, ms = facts.timings[0].prompt_tokens or 0, facts.timings[0].prompt_ms
     if not ms or tokens < 8 * _TINY or facts.load_ms * tokens / ms > _TINY / 2:
@@ -96,4 +95,5 @@ CAUSE = Cause(
     "rate over a few tokens means nothing.",
     remedy="Set the batch and the micro-batch to 512 or more.",
     detect=detect,
+    slows="prompt",
 )

@@ -1,5 +1,3 @@
-"""The answer is slow because it does not end."""
-
 import re
 
 from perfdoctor.causes.cause import Case, Cause, Suspicion
@@ -15,7 +13,7 @@ def detect(case: Case) -> Suspicion | None:
     facts = case.facts
     if (case.measured and not case.watched) or facts.host_app == "llama-bench":
         return None
-    if looped := case.said("token repeat limit reached"):
+    if looped := case.log.looped:
         return Suspicion("likely", "the model repeated itself until it was cut off", looped[:1], 0.5)
     longest = max(facts.timings, key=lambda timing: timing.gen_tokens or 0, default=None)
     tokens = (longest.gen_tokens or 0) if longest else 0
@@ -23,14 +21,15 @@ def detect(case: Case) -> Suspicion | None:
     if not longest or tokens < (_LONG_REASONING if reasons else _LONG_ANSWER):
         return None
     # An interactive session's timers add up all its turns.
-    if re.search(_LENGTH_CHOSEN, facts.command or "") or case.said("interactive mode"):
+    if re.search(_LENGTH_CHOSEN, facts.command or "") or case.log.interactive_mode:
         return None
     filled = facts.n_ctx and tokens + (longest.request_tokens or longest.prompt_tokens or 0) >= facts.n_ctx - 8
     took = f" in {longest.gen_ms / 1000:.0f} s" if longest.gen_ms else ""
+    timed = [line for count, line in case.log.tokens_timed if count == tokens]
     return Suspicion(
         "likely" if filled else "possible",
         f"one answer ran to {tokens} tokens{took}" + (" and filled the context" if filled else ""),
-        case.said(rf"eval time = .*/ {tokens} (runs|tokens)")[:1] or [f"{tokens} tokens were generated{took}"],
+        timed[:1] or [f"{tokens} tokens were generated{took}"],
         cost=(1 - _USUAL_ANSWER / tokens) / max(1, facts.requests) ** 0.5,
         settle="read the end of that answer: a loop or an invented dialogue means that a stop token was missed",
     )
@@ -45,4 +44,5 @@ CAUSE = Cause(
     look_alikes="Long answers that were asked for, reasoning models, and the totals of an interactive session.",
     remedy="Set a limit (`-n`, `max_tokens`), and check the chat template and the stop tokens.",
     detect=detect,
+    slows="generation",
 )

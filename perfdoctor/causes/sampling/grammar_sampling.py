@@ -1,19 +1,14 @@
-"""A grammar is checked against the whole vocabulary."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.sampling.sampler_time import chosen_on_a_fast_run, judged
+from perfdoctor.causes.evidence.sampler import chosen_on_a_fast_run, judged
 from perfdoctor.record.change import Change
-
-# Bindings of 2023 and 2024 print each grammar that they parse.
-_PRINTED_GRAMMAR = r"from_string grammar:|^root ::= "
 
 
 def detect(case: Case) -> Suspicion | None:
-    printed = case.said(_PRINTED_GRAMMAR)[:1]
+    printed = case.log.grammar[:1]
     if not case.facts.grammar and not printed:
         return None
     # The binaries test only the token that they picked, and fall back to the whole vocabulary when it fails.
-    binding = case.engine in ("python", "python-server")
+    binding = case.about.is_binding
     suspicion = Suspicion(
         "likely" if binding and case.measured else "possible",
         "a grammar, schema or JSON mode constrains every token",
@@ -37,4 +32,5 @@ CAUSE = Cause(
     look_alikes="A grammar with a small sampling time costs nothing.",
     remedy="Simplify the grammar, use a recent llama-server, or validate the output afterwards.",
     detect=detect,
+    slows="generation",
 )

@@ -1,7 +1,5 @@
-"""The client asks for token probabilities."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.sampling.sampler_time import judged
+from perfdoctor.causes.evidence.sampler import judged
 from perfdoctor.record.change import Change
 
 
@@ -29,4 +27,5 @@ CAUSE = Cause(
     look_alikes="`n_probs: 0` is off. Evaluation harnesses need the probabilities.",
     remedy="Turn token probabilities off in the client.",
     detect=detect,
+    slows="generation",
 )

@@ -1,8 +1,6 @@
-"""Penalties pass over the vocabulary before top-k has cut it down."""
-
-from perfdoctor.causes.builds import has_old_program_name
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.sampling.sampler_time import chosen_on_a_fast_run, judged, top_k_is_off
+from perfdoctor.causes.evidence.builds import has_old_program_name
+from perfdoctor.causes.evidence.sampler import chosen_on_a_fast_run, judged, top_k_is_off
 from perfdoctor.record.change import Change
 
 _NEUTRAL = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0, "dry_multiplier": 0.0}
@@ -42,4 +40,5 @@ CAUSE = Cause(
     look_alikes="Neutral values are free, and a slow model hides the cost.",
     remedy="Set the repeat penalty to 1 and the others to 0, in the client too.",
     detect=detect,
+    slows="generation",
 )

@@ -1,7 +1,5 @@
-"""The sampler's timer is large beside the model's."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.sampling.sampler_time import sampling_lines, sampling_ms, slow_share
+from perfdoctor.causes.evidence.sampler import sampling_lines, sampling_ms, slow_share
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -32,4 +30,5 @@ CAUSE = Cause(
     remedy="Look for a grammar or JSON mode, a top-k of 0, logprobs or a penalty, and try without it.",
     detect=detect,
     follows_from=("grammar-sampling", "top-k-disabled", "logprobs", "penalty-samplers"),
+    slows="generation",
 )

@@ -1,7 +1,5 @@
-"""Nothing cuts the vocabulary down before the samplers that sort it."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.sampling.sampler_time import judged, top_k_is_off, vocabulary
+from perfdoctor.causes.evidence.sampler import judged, top_k_is_off, vocabulary
 from perfdoctor.record.change import Change
 
 
@@ -34,4 +32,5 @@ CAUSE = Cause(
     look_alikes="A measured sampling time that is small clears it, as can happen when top-p is off too.",
     remedy="Set top-k to 40, or to a few hundred for more variety.",
     detect=detect,
+    slows="generation",
 )

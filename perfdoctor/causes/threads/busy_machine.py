@@ -1,8 +1,7 @@
-"""Something else takes the cores or the GPU."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.offload import has_gpu
+from perfdoctor.causes.evidence.cards import own_readings
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.offload import has_gpu
 
 _SHORTEST_SECONDS = 0.5  # the kernel counts CPU time in ticks of 10 ms
 _GPU_SETTLING_SECONDS = 3  # a driver's busy figure lags behind the engine's own work
@@ -22,7 +21,7 @@ def detect(case: Case) -> Suspicion | None:
             f"other processes kept {others:.1f} of {cpus} CPUs busy",
             [f"during generation other processes used {others:.1f} CPUs, and the engine needs {needed} of {cpus}"],
             cost=min(0.7, 0.2 + contested / (needed + contested)),
-            advice="stop the other work, or leave it some cores by using fewer threads",
+            advice="stop the other work",
             settle="measure again on a quiet machine",
         )
     if (steal := sample.steal or 0) >= 5:
@@ -36,7 +35,7 @@ def detect(case: Case) -> Suspicion | None:
     idle = case.run.usage.get("idle")
     if not idle or idle.seconds < _GPU_SETTLING_SECONDS or not has_gpu(case):
         return None
-    busy = min((gpu.busy for gpu in idle.gpus if gpu.busy is not None), default=0.0)
+    busy = min((gpu.busy for _, _, gpu in own_readings(case, idle) if gpu.busy is not None), default=0.0)
     if busy < 50:
         return None
     return Suspicion(
@@ -59,4 +58,5 @@ CAUSE = Cause(
     look_alikes="Other work that fits on the spare cores. The engine's own load, and perfdoctor's, are not counted.",
     remedy="Stop the other work, or use fewer threads.",
     detect=detect,
+    of_the_machine=True,
 )

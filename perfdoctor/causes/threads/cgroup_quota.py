@@ -1,13 +1,7 @@
-"""A container's CPU quota is smaller than the threads."""
-
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.cores import cpu_time_share, plural, thread_changes
+from perfdoctor.causes.evidence.cores import cpu_time_share, plural, thread_changes
+from perfdoctor.logs.rules import Signs
 from perfdoctor.record.change import Change
-
-_CPU_MAX = r"cpu\.max\W+(\d{4,9}) ([1-9]\d{3,6})\b"
-_CONTAINER = r"\b(docker|podman) (run|compose)|\bkubectl\b|\bs(run|batch)\b| /app/(lib|llama)"
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
@@ -42,12 +36,11 @@ def detect(case: Case) -> Suspicion | Lacks | None:
 
 
 def _quota(case: Case) -> tuple[float | None, str]:
-    for line in (case.facts.command or "", case.run.command, *case.said("--cpus")):
-        if (option := re.search(r"--cpus[= ]['\"]?(\d{1,4}(?:\.\d+)?)", line)) and float(option[1]):
-            return float(option[1]), f"the container is started with --cpus {option[1]}"
-    for line in case.said(_CPU_MAX):
-        allowed, period = map(int, re.findall(_CPU_MAX, line)[0])
-        return allowed / period, line
+    for cpus, _ in Signs(case.facts.command or "", case.run.command).cpus_option + case.log.cpus_option:
+        if cpus:
+            return cpus, f"the container is started with --cpus {cpus:g}"
+    if case.log.cpu_quota:
+        return case.log.cpu_quota[0]
     quota = case.host.cpu_quota if case.host else None
     return quota, f"the control group allows {plural(quota or 0, 'CPU')}"
 
@@ -57,7 +50,7 @@ def _from_log(case: Case, threads: int) -> Suspicion | Lacks | None:
     if case.host or not crawling or threads < 8 or not cpu_time_share(case):
         return None
     settle = "a log cannot show a CPU quota: run `perfdoctor check` where the engine runs"
-    container = [line for line in (case.facts.command or "", *case.said(_CONTAINER)) if re.search(_CONTAINER, line)]
+    container = Signs(case.facts.command or "").container + case.log.container
     # Even a large model is seldom this slow on eight free cores.
     if not container and (case.token_ms or 0) < 2500:
         return Lacks(settle)

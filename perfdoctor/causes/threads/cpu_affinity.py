@@ -1,13 +1,11 @@
-"""taskset or numactl confines the run to too few CPUs."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share, pinned_cpus, plural, wrapper_of
+from perfdoctor.causes.evidence.cores import cpu_time_share, pinned_cpus, plural, wrapper_of
 from perfdoctor.record.change import Change
 
 
 def detect(case: Case) -> Suspicion | None:
     threads, host = case.facts.n_threads or 0, case.host
-    if lines := case.said("Not enough set bits in CPU mask"):
+    if lines := case.log.narrow_cpu_mask:
         advice = "widen --cpu-mask or --cpu-range, or use fewer threads"
         return Suspicion("likely", "the CPU mask has fewer CPUs than there are threads", lines[:1], 0.5, advice=advice)
     pinned, weight = pinned_cpus(case), cpu_time_share(case)

@@ -1,12 +1,6 @@
-"""Threads on the slow cores of a hybrid CPU."""
-
-import re
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share, thread_changes
+from perfdoctor.causes.evidence.cores import cpu_time_share, thread_changes
 
-_OLLAMA_PACKAGE = r"cores=(\d+) efficiency=([1-9]\d*)"
-_HYBRID_INTEL = r"1[234]th Gen Intel.*i[79]-|Intel.*Core\(TM\) (Ultra [579]|i[79]-14)"
 _MOST_INTEL_PERFORMANCE_CORES = 8
 
 
@@ -35,10 +29,9 @@ def detect(case: Case) -> Suspicion | None:
 def _performance_cores(case: Case) -> tuple[int | None, str]:
     if case.host:
         return case.host.performance_cores, f"{case.host.cpu_name or 'The CPU'} has two kinds of core"
-    for line in case.said(_OLLAMA_PACKAGE):
-        cores, slow = re.findall(_OLLAMA_PACKAGE, line)[0]
-        return max(0, int(cores) - int(slow)), line
-    named = case.said(_HYBRID_INTEL)
+    for (cores, slow), line in case.log.cores_and_slow_cores:
+        return max(0, cores - slow), line
+    named = case.log.hybrid_intel
     return (_MOST_INTEL_PERFORMANCE_CORES, named[0]) if named else (None, "")
 
 

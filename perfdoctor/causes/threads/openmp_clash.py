@@ -1,11 +1,8 @@
-"""Another library's OpenMP runtime or settings govern ggml's threads."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share
-from perfdoctor.causes.features import lacks
+from perfdoctor.causes.evidence.cores import cpu_time_share
+from perfdoctor.causes.evidence.features import lacks
 from perfdoctor.record.change import Change
 
-_TWO_RUNTIMES = r"OMP: (Error|Warning) #15|lib[ig]?omp\S* already initialized|Found Intel OpenMP .* and LLVM OpenMP"
 # OMP_NUM_THREADS is not here: ggml names its own count, which overrides it.
 _SLOWING = {
     "OMP_WAIT_POLICY": ("passive",),
@@ -29,7 +26,7 @@ def detect(case: Case) -> Suspicion | None:
             cost=0.8 * (1 - int(limit) / (facts.n_threads or 1)),
             changes=[Change(env={"OMP_THREAD_LIMIT": None})],
         )
-    if lines := case.said(_TWO_RUNTIMES):
+    if lines := case.log.two_openmps:
         settle = "time the model in a process that imports nothing else"
         return Suspicion("possible", "two OpenMP runtimes are loaded in one process", lines[:2], 0.3, settle=settle)
     names = [name for name, values in _SLOWING.items() if facts.env.get(name, "").lower() in values]

@@ -1,8 +1,6 @@
-"""New threads for every piece of the graph that runs on the CPU."""
-
 from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.features import lists_only_enabled
-from perfdoctor.causes.offload import has_override
+from perfdoctor.causes.evidence.features import lists_only_enabled
+from perfdoctor.causes.evidence.offload import has_override
 from perfdoctor.record.change import Change
 
 _MANY_SPLITS = 16  # a plain split over eight GPUs makes nine
@@ -21,18 +19,18 @@ def detect(case: Case) -> Suspicion | Lacks | None:
             return None
         counted = f"{created} threads were created while {case.run.tokens_generated} tokens were generated"
         return _churn(case, True, f"{each:.0f} new threads for every token", [counted])
-    if case.engine == "llama-cli" or facts.host_app == "llama-bench" or case.said("threadpool init"):
+    if case.about.keeps_threads or facts.host_app == "llama-bench" or case.log.thread_pool:
         return None
     if not facts.features and (splits or 0) >= _MANY_SPLITS and has_override(case):
         return Lacks("the system_info line, which tells whether the build has OpenMP, is missing")
     if not lists_only_enabled(facts) or not splits or splits < _MANY_SPLITS:
         return None
     summary = f"no OpenMP and {splits} graph splits a token: each split on the CPU starts its threads anew"
-    return _churn(case, case.engine != "log", summary, case.show("features"))
+    return _churn(case, case.about.source != "log", summary, case.show("features"))
 
 
 def _churn(case: Case, sure: bool, summary: str, evidence: list[str]) -> Suspicion:
-    binding = case.engine in ("python", "python-server")
+    binding = case.about.is_binding
     return Suspicion(
         "likely" if sure else "possible",
         summary,

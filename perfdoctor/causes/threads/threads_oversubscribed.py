@@ -1,8 +1,6 @@
-"""Threads wait for each other's turn on a core."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share, plural, thread_changes, usable_cores, visible_cpus
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.cores import cpu_time_share, plural, thread_changes, usable_cores, visible_cpus
+from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 
 _MORE_THAN_ANY_MACHINE = 768
@@ -15,7 +13,7 @@ def detect(case: Case) -> Suspicion | None:
     if not threads or threads < 1:
         return None
     # In mid 2023 every thread spun while the GPU worked, so offloading did not spare the cores.
-    cpus, weight = visible_cpus(case), 1.0 if case.said("llama_model_load_internal") else cpu_time_share(case)
+    cpus, weight = visible_cpus(case), 1.0 if case.log.mid_2023_loader else cpu_time_share(case)
     cores = usable_cores(case) or (cpus and (cpus // 2 if cpus > 4 else cpus))
     if threads > (cpus or _MORE_THAN_ANY_MACHINE):
         return Suspicion(

@@ -1,8 +1,6 @@
-"""Cores that could work stand idle."""
-
 from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.cores import cpu_time_share, plural, thread_changes, usable_cores, visible_cpus
-from perfdoctor.causes.peers import faster_twins
+from perfdoctor.causes.evidence.cores import cpu_time_share, plural, thread_changes, usable_cores, visible_cpus
+from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 
 

@@ -104,9 +104,12 @@ def main():
     as_module = sys.argv[1] == "-m"
     del sys.argv[: 2 if as_module else 1]
     sys.path[0] = "" if as_module else os.path.dirname(os.path.abspath(sys.argv[0]))
-    import llama_cpp
-
-    capture = Capture(llama_cpp.Llama)
+    try:
+        import llama_cpp
+    except Exception:  # a script that calls a server needs none, and one that does need it meets the same error
+        capture = None
+    else:
+        capture = Capture(llama_cpp.Llama)
     try:
         if as_module:
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
@@ -116,7 +119,7 @@ def main():
             if thread is not threading.current_thread() and not thread.daemon:
                 thread.join()
     finally:
-        if capture.found["keywords"] is not None:
+        if capture and capture.found["keywords"] is not None:
             capture.finish()
 
 

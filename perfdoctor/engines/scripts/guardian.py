@@ -15,16 +15,16 @@ import sys
 
 
 def end_tree(pid):
-    family = []
+    processes = []
     with contextlib.suppress(Exception):
         import psutil
 
         root = psutil.Process(pid)
-        family = [root, *root.children(recursive=True)]
+        processes = [root, *root.children(recursive=True)]
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
-    for member in family:
+    for member in processes:
         with contextlib.suppress(Exception):
             member.kill()
 

@@ -20,11 +20,14 @@ from perfdoctor.logs.rules import (
 from perfdoctor.logs.rules.ollama import UNDER_OLLAMA
 from perfdoctor.logs.rules.program import COMMAND
 from perfdoctor.logs.rules.rule import RULES, Rule
+from perfdoctor.logs.rules.serving import llama_swap, slots
+from perfdoctor.logs.rules.serving import ollama as ollama_serving
+from perfdoctor.logs.rules.signs import Signs, signs_in
 
-__all__ = ["COMMAND", "HOSTS", "SUBJECTS", "UNDER_OLLAMA", "rules_for", "vocabulary"]
+__all__ = ["COMMAND", "HOSTS", "SUBJECTS", "UNDER_OLLAMA", "Signs", "rules_for", "signs_in", "vocabulary"]
 
-SUBJECTS = (program, features, devices, model, placement, settings, timings, bench, batched_bench)
-HOSTS = (ollama, koboldcpp, lm_studio)
+SUBJECTS = (program, features, devices, model, placement, settings, timings, slots, bench, batched_bench)
+HOSTS = (ollama, ollama_serving, koboldcpp, lm_studio, llama_swap)
 
 _BY_WORD: dict[bytes, list[Rule]] = {}
 for _rule in RULES:

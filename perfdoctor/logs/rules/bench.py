@@ -1,14 +1,13 @@
 """llama-bench's results, as Markdown, CSV or JSON. Rows that differ only in their test are one configuration."""
 
-import csv
 import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.model import quantisation
-from perfdoctor.logs.rules.rule import INT, Match, fields, integer, number, rule, size_in, switch
+from perfdoctor.logs.rules.rule import INT, Match, fields, integer, nothing, number, rule, size_in, switch
 
 _Settings = tuple[tuple[str, str], ...]
 _Test = tuple[_Settings, int | None, int | None]  # with the tokens of its prompt and of its answer
@@ -53,7 +52,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
 _FACT_OF = {column: (name, read) for name, (columns, read) in _COLUMNS.items() for column in columns.split()}
 _MEASURES = ("test", "t/s", "n_prompt", "n_gen", "test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts")
 _NO_SETTINGS = ("params", "model_n_params", "cpu_info", "gpu_info", "backend", "backends")
-_TEST = re.compile(rf"(?:pp ?(?P<pp>{INT}))?\+?(?:tg ?(?P<tg>{INT}))?(?: @ d(?P<depth>{INT}))?")
+_TEST = re.compile(rf"(?:pp ?(?P<pp>{INT}))?\+?(?:tg ?(?P<tg>{INT}))?(?: ?@ ?(?:d|pp)(?P<depth>{INT}))?")
 _QUANTISATION = re.compile(r"\b(?:I?Q\d\w{1,6}|TQ\d_\d|B?F16|F32|MXFP4)(?: - \w{1,8})?")
 
 
@@ -62,13 +61,13 @@ def _cells(text: str) -> list[str]:
 
 
 @rule("test", r"^\|? ?model \|.{0,400}\| t/s", Stage.SERVING, "table")
-def _header(load: Load, found: Match) -> None:
+def _header(load: ModelLoad, found: Match) -> None:
     load.columns = _cells(found.string)
     load.set("host_app", "llama-bench")
 
 
 @rule("pp tg", r"^.{0,900}\| (?:pp|tg) ?\d[^|]{0,30}\| \*{0,2}\d", Stage.SERVING)
-def _row(load: Load, found: Match) -> None:
+def _row(load: ModelLoad, found: Match) -> None:
     start, _, rate = found.string.rstrip("| ").rpartition("|")
     if load.columns[-1:] not in ([], ["t/s"]) and load.columns[0] == "model":
         # A fork has put columns after the rate.
@@ -95,25 +94,16 @@ def _test_in(start: str, header: tuple[str, ...]) -> _Test | None:
     return _settings(row | depth), integer(test["pp"]), integer(test["tg"])
 
 
-@rule("build_commit", r"^build_commit,build_number,\S", Stage.SERVING, "table")
-def _csv_header(load: Load, found: Match) -> None:
-    load.columns = found.string.split(",")
-
-
-@rule("gguf", r'^"[0-9a-z]{1,40}","\d{1,9}",".{100}', Stage.SERVING)
-def _csv_row(load: Load, found: Match) -> None:
-    cells = next(csv.reader([found.string]))
-    if len(cells) == len(load.columns):
-        _record(load, dict(zip(load.columns, cells, strict=True)))
+rule("bench_header", r"^bench_header: ", Stage.SERVING, "table")(nothing)
 
 
 @rule("bench_row", r"^bench_row: ", Stage.SERVING)
-def _json_row(load: Load, found: Match) -> None:
+def _data_row(load: ModelLoad, found: Match) -> None:
     _record(load, fields(found.string))
 
 
 @rule("build", rf"^build: ([0-9a-f]{{6,40}}) \(({INT})\)")
-def _build(load: Load, found: Match) -> None:
+def _build(load: ModelLoad, found: Match) -> None:
     load.set("commit", found[1])
     if int(found[2]) >= 1000:
         load.set("build", int(found[2]))
@@ -123,12 +113,12 @@ def _settings(cells: dict[str, str]) -> _Settings:
     return tuple((column, text) for column, text in cells.items() if column not in _MEASURES)
 
 
-def _record(load: Load, cells: dict[str, str]) -> None:
+def _record(load: ModelLoad, cells: dict[str, str]) -> None:
     test = _settings(cells), integer(cells.get("n_prompt")), integer(cells.get("n_gen"))
     _add(load, test, number(cells.get("avg_ts")))
 
 
-def _add(load: Load, test: _Test, rate: float | None) -> None:
+def _add(load: ModelLoad, test: _Test, rate: float | None) -> None:
     load.hint("host_app", "llama-bench")
     load.keys.add("table")
     settings, prompt, gen = test
@@ -144,7 +134,7 @@ def _add(load: Load, test: _Test, rate: float | None) -> None:
         row.requests.add("prompt" if prompt else "gen", tokens, round(1000 * tokens / rate, 2), load.line, rate)
 
 
-def _configure(row: Load, settings: dict[str, str]) -> None:
+def _configure(row: ModelLoad, settings: dict[str, str]) -> None:
     for column, text in settings.items():
         if column in _FACT_OF:
             name, read = _FACT_OF[column]

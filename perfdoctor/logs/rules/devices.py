@@ -2,29 +2,29 @@
 
 import re
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, nothing, rule
 
 _NAME = r"(?P<backend>[A-Za-z]{3,9})(?P<index>\d{0,2})(?:\[[^\]]{0,80}\])?"
 
 
 @rule("load_backend register_backend", r"(?:loaded|registered backend) (\w{2,12}) (?:backend from|\()", Stage.START)
-def _loaded(load: Load, found: Match) -> None:
+def _loaded(load: ModelLoad, found: Match) -> None:
     load.backend(found[1])
 
 
 @rule("devices", r"\b[Ff]ound \d{1,3} (CUDA|ROCm|HIP|MUSA|Vulkan) devices", Stage.START)
-def _listing(load: Load, found: Match) -> None:
+def _listing(load: ModelLoad, found: Match) -> None:
     load.listing = load.backend(found[1]) or ""
 
 
 @rule("initialize", r"failed to initialize (CUDA|ROCm|MUSA)", Stage.START)
-def _did_not_start(load: Load, found: Match) -> None:
+def _did_not_start(load: ModelLoad, found: Match) -> None:
     load.backend(found[1])
 
 
 @rule("acceleration ggml_vulkan", r"using (CUDA|ROCm|OpenCL|SYCL) for GPU acceleration|ggml_(vulkan): No devices")
-def _built_in(load: Load, found: Match) -> None:
+def _built_in(load: ModelLoad, found: Match) -> None:
     load.backend(found[1] or found[2])
 
 
@@ -32,7 +32,7 @@ def _built_in(load: Load, found: Match) -> None:
     "Device",
     r"Device (\d{1,2}): (.{1,90}?), (?:compute capability (\d{1,2}\.\d)|(gfx\w{1,8}))(?:.{0,80}?VRAM: (\d{1,9}) MiB)?",
 )
-def _cuda_device(load: Load, found: Match) -> None:
+def _cuda_device(load: ModelLoad, found: Match) -> None:
     amd = found[4] or "AMD" in found[2] or "Radeon" in found[2]
     backend = "ROCm" if amd else load.listing if load.listing == "MUSA" else "CUDA"
     total = float(found[5]) if found[5] else None
@@ -40,32 +40,32 @@ def _cuda_device(load: Load, found: Match) -> None:
 
 
 @rule("uma", r"(?:Vulkan(\d{1,2}): |ggml_vulkan: (?:(\d{1,2}) = |Using ))([^|]{1,140}) \| uma: (\d)")
-def _vulkan_device(load: Load, found: Match) -> None:
+def _vulkan_device(load: ModelLoad, found: Match) -> None:
     load.device("Vulkan", int(found[1] or found[2] or 0), name=found[3], integrated=found[4] == "1")
 
 
 @rule(
     "gpu", r"\| ?(\d{1,2})\| ?\[(?:level_zero|opencl|cuda|hip):gpu:\d{1,2}\]\| ?([^|]{1,90})\|(?:.{0,60}?(\d{1,9})M\|)?"
 )
-def _sycl_device(load: Load, found: Match) -> None:
+def _sycl_device(load: ModelLoad, found: Match) -> None:
     total = round(int(found[3]) * 1e6 / 2**20) if found[3] else None
     load.device("SYCL", int(found[1]), name=found[2].strip(), total_mib=total)
 
 
 @rule("ggml_opencl", r"ggml_opencl: (?:selecting |selected )?device: '([^']{1,90})'")
-def _opencl_device(load: Load, found: Match) -> None:
+def _opencl_device(load: ModelLoad, found: Match) -> None:
     load.device("OpenCL", 0, name=found[1])
 
 
 @rule("picking name", r"ggml_metal\w{0,20}: (?:picking default device|GPU name): (?:MTL\d \()?([\w ]{1,60})")
-def _metal_device(load: Load, found: Match) -> None:
+def _metal_device(load: ModelLoad, found: Match) -> None:
     name = found[1].strip()
     load.device("Metal", 0, name=None if re.fullmatch(r"MTL\d", name) else name)
     load.hint("platform", "macos")
 
 
 @rule("recommendedMaxWorkingSetSize", rf"recommendedMaxWorkingSetSize = ({NUMBER}) (MB|MiB)")
-def _metal_limit(load: Load, found: Match) -> None:
+def _metal_limit(load: ModelLoad, found: Match) -> None:
     size = float(found[1])
     # "MB" meant MiB until late 2023, when the limit was still printed as a round number of them.
     binary = found[2] == "MiB" or size % 512 == 0 or round(size * 3) % 1024 <= 1
@@ -74,12 +74,12 @@ def _metal_limit(load: Load, found: Match) -> None:
 
 
 @rule("hasUnifiedMemory unified", r"(?:hasUnifiedMemory|has unified memory) = (true|false)")
-def _metal_memory(load: Load, found: Match) -> None:
+def _metal_memory(load: ModelLoad, found: Match) -> None:
     load.device("Metal", 0, integrated=found[1] == "true")
 
 
 @rule("ggml_metal_init", r"ggml_metal_init: allocating")
-def _metal(load: Load, found: Match) -> None:
+def _metal(load: ModelLoad, found: Match) -> None:
     load.backend("Metal")
     load.hint("platform", "macos")
 
@@ -87,15 +87,16 @@ def _metal(load: Load, found: Match) -> None:
 @rule(
     "device",
     rf"using device {_NAME} \((?P<name>.{{0,140}}?)\)"
-    rf"(?: \((?:unknown id|[\da-f:.]{{4,40}})\))? - (?P<free>{INT}) MiB free",
+    rf"(?: \((?:unknown id|(?P<pci>[\da-f:.]{{4,40}}))\))? - (?P<free>{INT}) MiB free",
     Stage.MODEL,
 )
-def _used_device(load: Load, found: Match) -> None:
-    load.device(found["backend"], int(found["index"] or 0), name=found["name"], free_mib=float(found["free"]))
+def _used_device(load: ModelLoad, found: Match) -> None:
+    free = float(found["free"])
+    load.device(found["backend"], int(found["index"] or 0), name=found["name"], free_mib=free, pci_id=found["pci"])
 
 
 @rule("free", rf"\b{_NAME} ?: (?P<name>[^:]{{1,140}}?) \((?P<total>{INT}) MiB, (?P<free>{INT}) MiB free\)")
-def _listed_device(load: Load, found: Match) -> None:
+def _listed_device(load: ModelLoad, found: Match) -> None:
     total, free = float(found["total"]), float(found["free"])
     load.device(found["backend"], int(found["index"] or 0), name=found["name"], total_mib=total, free_mib=free)
     if found["backend"] == "CPU" and total:
@@ -103,7 +104,7 @@ def _listed_device(load: Load, found: Match) -> None:
 
 
 @rule("total", rf"- {_NAME} \((?P<name>.{{1,140}}?)\) ?: (?P<total>{INT}) total, {INT} used")
-def _projected_device(load: Load, found: Match) -> None:
+def _projected_device(load: ModelLoad, found: Match) -> None:
     load.device(found["backend"], int(found["index"] or 0), name=found["name"], total_mib=float(found["total"]))
 
 
@@ -111,13 +112,14 @@ def _projected_device(load: Load, found: Match) -> None:
     "llama_memory_breakdown_print common_memory_breakdown_print",
     rf"\| - {_NAME} \((?P<name>[^|]{{1,140}})\) \| (?P<total>{INT}) = ",
 )
-def _breakdown(load: Load, found: Match) -> None:
+def _breakdown(load: ModelLoad, found: Match) -> None:
     load.device(found["backend"], int(found["index"] or 0), name=found["name"], total_mib=float(found["total"]))
 
 
 @rule("host", rf"vs\. ({INT}) MiB of total host memory")
-def _host_memory(load: Load, found: Match) -> None:
+def _host_memory(load: ModelLoad, found: Match) -> None:
     load.set("ram_mib", float(found[1]))
 
 
 rule("Log", r"^Log start$", Stage.START, own=False)(nothing)
+rule("ggml_cuda_init", r"ggml_cuda_init: GGML_CUDA_FORCE_", Stage.START)(nothing)

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.load import Load
+from perfdoctor.logs.model_load import ModelLoad
 from perfdoctor.logs.rules.rule import INT, Match, rule
 
 _ENTRY = re.compile(r"\b([A-Z][A-Z\d_]{1,30}) = (\d{1,9}) ?(?=\||$)")
@@ -16,7 +16,7 @@ def _entries(text: str) -> dict[str, int]:
     return {name: int(value) for name, value in _ENTRY.findall(text)}
 
 
-def _other_features(load: Load, found: Match) -> bool:
+def _other_features(load: ModelLoad, found: Match) -> bool:
     return _entries(found.string) != load.facts.features
 
 
@@ -26,7 +26,7 @@ def _other_features(load: Load, found: Match) -> bool:
     key="features",
     differs=_other_features,
 )
-def _features(load: Load, found: Match) -> None:
+def _features(load: ModelLoad, found: Match) -> None:
     text = found.string
     entries = _entries(text)
     sections = _SECTION.findall(text)
@@ -44,7 +44,7 @@ def _features(load: Load, found: Match) -> None:
 
 
 @rule("system", r"msg=system (?:[A-Za-z]{3,8}\.\d|compiler=)")
-def _ollama_features(load: Load, found: Match) -> None:
+def _ollama_features(load: ModelLoad, found: Match) -> None:
     entries = _OLLAMA_ENTRY.findall(found.string)
     load.set("features", {name: int(value) for _, name, value in entries})
     load.facts.features_whole = "compiler=" in found.string
@@ -52,11 +52,11 @@ def _ollama_features(load: Load, found: Match) -> None:
         load.backend(backend)
 
 
-def _other_threads(load: Load, found: Match) -> bool:
+def _other_threads(load: ModelLoad, found: Match) -> bool:
     return load.facts.n_threads != int(found["threads"])
 
 
-def _threads(load: Load, found: Match) -> None:
+def _threads(load: ModelLoad, found: Match) -> None:
     load.set("n_threads", int(found["threads"]))
     if found["batch"]:
         load.set("n_threads_batch", int(found["threads"] if found["batch"].startswith("-") else found["batch"]))
@@ -78,5 +78,5 @@ for _pattern in (
     "n_threads threads",
     rf"(?:(?:threadpool init|system_info:).{{1,4}}n_threads = |msg=system .{{0,900}} threads=)({INT})",
 )
-def _pool_threads(load: Load, found: Match) -> None:
+def _pool_threads(load: ModelLoad, found: Match) -> None:
     load.hint("n_threads", int(found[1]))

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, SIZE, Match, mib, rule
 
 _SIZES = {
@@ -12,11 +12,24 @@ _SIZES = {
     "expert_count": "n_expert",
     "vocab_size": "n_vocab",
 }
+# Where Ollama keeps its models tells how it was installed.
+_STORES = {
+    "/usr/share/ollama/": "systemd",
+    "/var/lib/ollama/": "systemd",
+    "/root/.ollama/": "docker",
+    "/var/snap/": "snap",
+}
 _FROM_THE_HEADER = r"(?:print_info|print_meta|model_load(?:_internal)?): "
 
 
-def read_path(load: Load, path: str) -> None:
+def read_path(load: ModelLoad, path: str) -> None:
     load.set("model_path", path)
+    read_platform(load, path)
+
+
+def read_platform(load: ModelLoad, path: str) -> None:
+    if launcher := next((name for start, name in _STORES.items() if path.startswith(start)), None):
+        load.hint("launcher", launcher)
     if re.match(r"/mnt/[a-z]/", path):
         load.set("platform", "wsl")
     elif re.match(r"[A-Za-z]:[\\/]|\.{1,2}\\", path):
@@ -34,7 +47,7 @@ def read_path(load: Load, path: str) -> None:
     "model",
     differs=lambda load, _: load.stage > Stage.MODEL,
 )
-def _loader(load: Load, found: Match) -> None:
+def _loader(load: ModelLoad, found: Match) -> None:
     read_path(load, found[1])
 
 
@@ -45,12 +58,21 @@ def _loader(load: Load, found: Match) -> None:
     "loading",
     differs=lambda load, _: not load.aside,
 )
-def _loading(load: Load, found: Match) -> None:
+def _loading(load: ModelLoad, found: Match) -> None:
     read_path(load, (found[1] or found[2]).strip())
+    clock = load.scheduler.clock
+    now = clock.now()
+    # A process that has only just started has kept its user waiting since then.
+    load.began = clock.started if now is not None and clock.started is not None and "threads" in load.keys else now
+
+
+@rule("vocab", r"vocab only - skipping tensors")
+def _vocabulary_only(load: ModelLoad, found: Match) -> None:
+    load.keys.add("vocabulary")
 
 
 @rule("draft", r"loading draft model '([^']{1,500})'")
-def _draft(load: Load, found: Match) -> None:
+def _draft(load: ModelLoad, found: Match) -> None:
     load.set("draft_model", found[1])
     load.aside = load.stage > Stage.MODEL or "model" not in load.keys
 
@@ -60,17 +82,17 @@ def _draft(load: Load, found: Match) -> None:
     rf"{_FROM_THE_HEADER}(n_(?:layer|embd|vocab|expert|ctx_train)) = ({INT})",
     Stage.MODEL,
 )
-def _size(load: Load, found: Match) -> None:
+def _size(load: ModelLoad, found: Match) -> None:
     load.set(found[1], int(found[2]))
 
 
 @rule(" ".join(_SIZES), rf"- kv \d{{1,4}}: [\w-]{{1,30}}\.({'|'.join(_SIZES)}) [ui]\d\d = ({INT})", Stage.MODEL)
-def _size_in_metadata(load: Load, found: Match) -> None:
+def _size_in_metadata(load: ModelLoad, found: Match) -> None:
     load.set(_SIZES[found[1]], int(found[2]))
 
 
 @rule("arr", rf"tokenizer\.ggml\.tokens arr\[str,({INT})\]", Stage.MODEL)
-def _vocabulary(load: Load, found: Match) -> None:
+def _vocabulary(load: ModelLoad, found: Match) -> None:
     load.set("n_vocab", int(found[1]))
 
 
@@ -79,12 +101,12 @@ def _vocabulary(load: Load, found: Match) -> None:
     rf"(?:{_FROM_THE_HEADER}arch|general\.architecture str) = (?!clip)([\w.-]{{1,40}})",
     Stage.MODEL,
 )
-def _architecture(load: Load, found: Match) -> None:
+def _architecture(load: ModelLoad, found: Match) -> None:
     load.set("architecture", found[1])
 
 
 @rule("general", rf"{_FROM_THE_HEADER}general\.name = (?!n/a)(.{{1,120}})", Stage.MODEL)
-def _name(load: Load, found: Match) -> None:
+def _name(load: ModelLoad, found: Match) -> None:
     load.set("model_name", found[1])
 
 
@@ -94,12 +116,12 @@ def _name(load: Load, found: Match) -> None:
     rf"(?:mostly |all )?(\w{{2,12}}(?: - \w{{1,8}})?)",
     Stage.MODEL,
 )
-def _quantisation(load: Load, found: Match) -> None:
+def _quantisation(load: ModelLoad, found: Match) -> None:
     load.set("quantisation", quantisation(found[1]))
 
 
 @rule("size", rf"{_FROM_THE_HEADER}(?:model|file) size = (?![\d.]{{1,9}} ?B\b){SIZE}", Stage.MODEL)
-def _weights(load: Load, found: Match) -> None:
+def _weights(load: ModelLoad, found: Match) -> None:
     load.set("model_mib", mib(found))
 
 

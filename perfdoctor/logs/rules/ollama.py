@@ -3,24 +3,13 @@
 import re
 from typing import Literal
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.model import read_path
-from perfdoctor.logs.rules.rule import INT, NUMBER, Match, Rule, fields, integer, rule, size_in, switch
+from perfdoctor.logs.rules.rule import INT, Match, Rule, fields, integer, rule, size_in, switch
+from perfdoctor.settings.dialects.binaries import read_flags
+from perfdoctor.settings.table import OTHER_BY_FLAG
 
 _FILES = "routes|server|sched|gpu\\w{0,9}|runner|ggml|device|types|memory|images|llama_server|amd_\\w{1,9}|cpu_\\w{1,9}"
-_RUNNER_FLAGS = {
-    "ctx-size": "n_ctx",
-    "batch-size": "n_batch",
-    "n-gpu-layers": "gpu_layers",
-    "threads": "n_threads",
-    "parallel": "n_parallel",
-    "c": "n_ctx",
-    "b": "n_batch",
-    "ub": "n_ubatch",
-    "ngl": "gpu_layers",
-    "t": "n_threads",
-    "np": "n_parallel",
-}
 _REQUEST = {"Parallel": "n_parallel", "BatchSize": "n_batch", "KvSize": "n_ctx", "NumThreads": "n_threads"}
 _KINDS: dict[str, Literal["model", "kv", "compute"]] = {
     "model weights": "model",
@@ -34,12 +23,19 @@ _KINDS: dict[str, Literal["model", "kv", "compute"]] = {
     rf"level=[A-Z]{{4,5}} source=(?:{_FILES})\.go:\d{{1,5}} msg="
     r"(?=.{0,900}(?i:llama|gpu|runner|model|cpu|cuda|layers|memory))",
 )
-def _ollama(load: Load, found: Match) -> None:
+def _ollama(load: ModelLoad, found: Match) -> None:
     if not load.command:
         load.hint("host_app", "ollama")
 
 
-UNDER_OLLAMA = Rule("", "", _ollama)  # for a line that its service's name precedes
+def _service(load: ModelLoad, found: Match) -> None:
+    _ollama(load, found)
+    if load.facts.launcher != (launcher := "compose" if "|" in found.string else "systemd"):
+        load.set("launcher", launcher)
+        load.hint("platform", "linux")
+
+
+UNDER_OLLAMA = Rule("", "", _service, once=True)  # for a line that its service's name precedes
 rule("ollama", r"backend from \S{0,200}[\\/]lib[\\/]ollama[\\/]", once=True)(_ollama)
 # Until February 2024 it used Go's plain logger.
 rule(
@@ -51,50 +47,51 @@ rule(
 
 
 @rule(
-    "cmd",
-    r'msg="starting (?:llama server|runner|llama-server)" cmd=".{0,400}? --model (.{1,400}?)(?= --?[a-z]|")',
+    "cmd runner",
+    r'(?:msg="starting (?:llama server|runner|llama-server)" cmd=".{0,400}?'
+    r"|^(?!level=).{0,200}ollama(?:\.exe)? runner.{0,20}?)"
+    r' --model (.{1,400}?)(?= --?[a-z]|")',
     Stage.START,
     "runner",
 )
-def _runner(load: Load, found: Match) -> None:
+def _runner(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     read_path(load, found[1].replace("\\\\", "\\"))
-    command = found.string
-    for flag, value in re.findall(rf" --?([a-z-]{{1,20}}) ({INT})", command):
-        if flag in _RUNNER_FLAGS:
-            load.set(_RUNNER_FLAGS[flag], int(value), "flag")
-    for flag, name, value in (
-        ("--flash-attn", "flash_attn", True),
-        ("--no-mmap", "mmap", False),
-        ("--mlock", "mlock", True),
-    ):
-        if re.search(rf'{flag}(?: on)?(?= -|")', command):
-            load.set(name, value, "flag")
-    if kind := re.search(r"--(?:kv-cache-type|cache-type-k) (\w{2,8})", command):
-        _cache_type(load, kind[1])
+    load.scheduler.manages = True
+    if "starting llama-server" in found[0]:
+        load.hint("host_version", "0.30+")
+    chosen, other = read_flags(found.string[found.end() :].partition('"')[0].split(), {})
+    for name, value in chosen.items():
+        # llama-server is given a count of layers only if the user has asked for one.
+        asked = name == "gpu_layers" and ("num_gpu" in load.keys or "starting llama-server" in found[0])
+        if value is not None:
+            load.set(name, value, "request" if asked else "flag")
+    load.facts.other |= {flag: value for flag, value in other.items() if flag in OTHER_BY_FLAG}
+    if isinstance(kind := other.get("--kv-cache-type"), str):
+        _cache_type(load, kind)
 
 
 @rule("subprocess", r"msg=subprocess .{0,3000}\bGGML_")
-def _environment(load: Load, found: Match) -> None:
+def _environment(load: ModelLoad, found: Match) -> None:
     # Ollama sets the variables that choose devices itself, so only ggml's are the user's doing.
     load.facts.env.update(re.findall(r"\b(GGML_CUDA_[A-Z_]{2,50})=(\w{0,80})", found.string)[:8])
     load.quote("env")
 
 
 @rule("VRAM", rf"VRAM available, loading up to ({INT}) (?:\w{{1,8}} )?GPU layers", Stage.START)
-def _layers_in_2023(load: Load, found: Match) -> None:
+def _layers_in_2023(load: ModelLoad, found: Match) -> None:
     load.set("gpu_layers", int(found[1]))
 
 
 @rule("Operation", r"msg=load request=\"\{Operation:(commit|alloc|fit) ")
-def _load_request(load: Load, found: Match) -> None:
+def _load_request(load: ModelLoad, found: Match) -> None:
     asked = dict(re.findall(r"\b([A-Za-z]{1,20}):([\w.]{0,20})", found.string))
     for key, name in _REQUEST.items():
         if value := integer(asked.get(key)):
             load.set(name, value)
     # A trial layout may start from no layers at all.
     if asked.get("GPULayers") or ("GPULayers" in asked and found[1] == "commit"):
-        load.set("gpu_layers", integer(asked["GPULayers"]) or 0)
+        load.set("gpu_layers", integer(asked["GPULayers"]) or 0, "request" if "num_gpu" in load.keys else "log")
     for key, name in (("FlashAttention", "flash_attn"), ("UseMmap", "mmap")):
         if (on := switch(asked.get(key))) is not None:
             load.set(name, on)
@@ -102,13 +99,13 @@ def _load_request(load: Load, found: Match) -> None:
         _cache_type(load, asked["KvCacheType"])
 
 
-def _cache_type(load: Load, kind: str) -> None:
+def _cache_type(load: ModelLoad, kind: str) -> None:
     load.set("cache_type_k", kind)
     load.set("cache_type_v", kind)
 
 
 @rule("offload", r'msg=(?:offload|"offload to \w{1,9}") (?=.{0,200}layers)', Stage.START, "estimate")
-def _estimate(load: Load, found: Match) -> None:
+def _estimate(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     total = integer(given.get("layers.model"))
     offloaded = integer(given.get("layers.offload") or given.get("reallayers") or given.get("layers.real"))
@@ -122,12 +119,57 @@ def _estimate(load: Load, found: Match) -> None:
     if kv := size_in(given.get("memory.required.kv", given.get("kv", ""))):
         load.set("kv_mib", kv)
     load.backend(given.get("library", "").replace("cpu", ""))
+    if asked is not None and asked >= 0:
+        load.keys.add("num_gpu")
+        load.set("gpu_layers", asked, "request")
+    if weights := size_in(given.get("memory.weights.total", "")):
+        # Until 2025 this figure included the cache.
+        load.hint("model_mib", weights - kv if kv and "memory.go" in found.string and weights > kv else weights)
+    if not on_cpu:
+        for index, free in enumerate(re.findall(r"[\d.]{1,9} [MG]iB", given.get("memory.available", ""))):
+            _free_at_load(load, given.get("library") or found[0].split()[-1].strip('"'), index, size_in(free))
+
+
+def _free_at_load(load: ModelLoad, library: str, index: int, free: float | None) -> None:
+    if free is not None:
+        load.device(library, index, free_mib=free)
+
+
+@rule("requested", rf'msg="loading model" "model layers"=({INT}) requested=(-?{INT})')
+def _requested(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "ollama")
+    load.hint("n_layer", int(found[1]) - 1)
+    if int(found[2]) >= 0:
+        load.keys.add("num_gpu")
+        load.set("gpu_layers", int(found[2]), "request")
+
+
+@rule("gpu", r'msg="gpu memory" id=(\S{1,60}) (?:library=(\w{1,12}) )?available="[^"]{1,20}" free="([^"]{1,20})"')
+def _gpu_memory(load: ModelLoad, found: Match) -> None:
+    if found[1] not in load.device_ids and len(load.device_ids) < 64:
+        load.device_ids.append(found[1])
+    if found[1] in load.device_ids:
+        library = found[2] or ("CUDA" if found[1].startswith("GPU-") else "")
+        _free_at_load(load, library, load.device_ids.index(found[1]), size_in(found[3]))
+
+
+@rule("existing little", r'msg="(?:updated VRAM based on existing loaded|gpu has too little memory to allocate any)')
+def _card_size(load: ModelLoad, found: Match) -> None:
+    given = fields(found.string)
+    identity = given.get("gpu") or given.get("id", "")
+    index = load.device_ids.index(identity) if identity in load.device_ids else 0
+    if identity in load.device_ids or not load.facts.devices:
+        load.device(given.get("library", ""), index, total_mib=size_in(given.get("total", "")) or None)
+
+
+rule("reporting", r"_device_get_memory .{0,160}memory reporting free: \d", once=True)(_ollama)
 
 
 @rule("inference", r'msg="inference compute"', Stage.START)
-def _gpu(load: Load, found: Match) -> None:
+def _gpu(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     identity = given.get("id", "")
+    load.keys.add("discovered")
     if identity not in load.device_ids and len(load.device_ids) < 64:
         load.device_ids.append(identity)
     if identity in load.device_ids:
@@ -143,12 +185,12 @@ def _gpu(load: Load, found: Match) -> None:
 
 
 @rule("system", r'msg="system memory" total="([^"]{1,20})"', Stage.START)
-def _memory(load: Load, found: Match) -> None:
+def _memory(load: ModelLoad, found: Match) -> None:
     load.set("ram_mib", size_in(found[1]))
 
 
 @rule("efficiency", rf"package=\d cores={INT} efficiency={INT} threads=({INT})")
-def _cpus(load: Load, found: Match) -> None:
+def _cpus(load: ModelLoad, found: Match) -> None:
     earlier = 0 if "package=0" in found.string else load.facts.cpus_total or 0
     load.set("cpus_total", earlier + int(found[1]))
 
@@ -157,7 +199,7 @@ def _cpus(load: Load, found: Match) -> None:
     "weights cache compute",
     r'msg="(model weights|kv cache|compute graph)" (?:device|buffer|backend)=(\w{1,30}) .{0,40}?size="([^"]{1,20})"',
 )
-def _buffer(load: Load, found: Match) -> None:
+def _buffer(load: ModelLoad, found: Match) -> None:
     kind = _KINDS[found[1]]
     # Each attempt at a layout prints them again.
     load.facts.buffers[:] = [each for each in load.facts.buffers if (each.device, each.kind) != (found[2], kind)]
@@ -166,16 +208,17 @@ def _buffer(load: Load, found: Match) -> None:
 
 
 @rule("file_type", r"architecture=([\w.-]{1,40}) file_type=(\w{1,12})")
-def _model(load: Load, found: Match) -> None:
+def _model(load: ModelLoad, found: Match) -> None:
     load.set("architecture", found[1])
     load.set("quantisation", found[2])
 
 
-@rule("CPU", r"\b[0-9a-f]{12} \d.{0,20} (?:\d{1,3}%/\d{1,3}% CPU/GPU|100% CPU)")
-def _listed_by_ps(load: Load, found: Match) -> None:
+@rule(
+    "CPU GPU",
+    r"(\S{1,120}) [0-9a-f]{12} \d.{0,20} (?:\d{1,3}%/\d{1,3}% CPU/GPU|100% [CG]PU)(?: (\d{3,7})\b)?",
+)
+def _listed_by_ps(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
-
-
-@rule("started", rf"llama(?: runner|-server) started in ({NUMBER}) seconds", Stage.CONTEXT)
-def _started(load: Load, found: Match) -> None:
-    load.set("load_ms", round(float(found[1]) * 1000, 2))
+    load.hint("model_name", found[1])
+    if found[2]:
+        load.hint("n_ctx", int(found[2]))

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, SIZE, Match, counts, mib, nothing, rule
 
 # Vision encoders and speech models print buffers and splits in the same words.
@@ -19,7 +19,7 @@ _KINDS: dict[str, Literal["kv", "compute", "output"]] = {"KV": "kv", "compute": 
 
 
 @rule("tensors", r"loading model tensors(?:, this can take a while\.{0,3} \((.{1,60})\))?", Stage.TENSORS, "tensors")
-def _tensors(load: Load, found: Match) -> None:
+def _tensors(load: ModelLoad, found: Match) -> None:
     # Whatever came before was a host's estimate.
     load.facts.buffers.clear()
     load.facts.quotes.pop("buffers", None)
@@ -32,16 +32,13 @@ def _tensors(load: Load, found: Match) -> None:
 
 
 rule("repeating", rf"offloading {INT} repeating layers", Stage.TENSORS, "offloading")(nothing)
-rule(
-    "offloaded",
-    rf"offloaded (?P<layers_offloaded>{INT})/(?P<layers_total>{INT}) layers",
-    Stage.TENSORS,
-    "offloaded",
-)(counts)
+rule("offloaded", rf"offloaded (?P<layers_offloaded>{INT})/(?P<layers_total>{INT}) layers", Stage.TENSORS, "offloaded")(
+    counts
+)
 
 
 @rule("offloading", rf"\[(cublas|opencl)\] offloading ({INT}) layers to GPU", Stage.TENSORS, "offloaded")
-def _offloaded_in_may_2023(load: Load, found: Match) -> None:
+def _offloaded_in_may_2023(load: ModelLoad, found: Match) -> None:
     load.backend("CUDA" if found[1] == "cublas" else "OpenCL")
     load.set("layers_offloaded", int(found[2]))
     if load.facts.n_layer:
@@ -53,19 +50,19 @@ def _offloaded_in_may_2023(load: Load, found: Match) -> None:
     rf"(?:tensors: |{_DEVICE}model )(?:(?P<old>[A-Z][\w.:\[\]-]{{1,80}}) )?buffer size = {SIZE}",
     Stage.TENSORS,
 )
-def _model_buffer(load: Load, found: Match) -> None:
+def _model_buffer(load: ModelLoad, found: Match) -> None:
     load.buffer(found["device"] or found["old"] or "", "model", mib(found))
 
 
 @rule("buffer", rf"{_NOT_A_COMPANION}{_DEVICE}(?P<kind>KV|compute|output) buffer size = {SIZE}", Stage.CONTEXT)
-def _buffer(load: Load, found: Match) -> None:
+def _buffer(load: ModelLoad, found: Match) -> None:
     if _CARD.match(found.string):
         return
     load.buffer(found["device"] or "", _KINDS[found["kind"]], mib(found))
 
 
 @rule("buffer", _CARD.pattern + SIZE)
-def _buffer_of_card(load: Load, found: Match) -> None:
+def _buffer_of_card(load: ModelLoad, found: Match) -> None:
     """In 2024 Vulkan named each buffer after its card."""
     kind = _KINDS[found["kind"]] if found["kind"] else "model"
     if load.aside:
@@ -79,7 +76,7 @@ def _buffer_of_card(load: Load, found: Match) -> None:
 
 
 @rule("size", rf"(?:(?:KV|kv) self size|kv_cache\w{{0,20}}: size|memory_size) = {SIZE}")
-def _kv_size(load: Load, found: Match) -> None:
+def _kv_size(load: ModelLoad, found: Match) -> None:
     # A model with a sliding window has two caches.
     if not load.aside:
         if "kv size" not in load.keys:
@@ -90,7 +87,7 @@ def _kv_size(load: Load, found: Match) -> None:
 
 
 @rule("K", r"K \((\w{2,8})\): [\d.]{1,15} \w{2,3}, V \((\w{2,8})\)", Stage.CONTEXT)
-def _kv_types(load: Load, found: Match) -> None:
+def _kv_types(load: ModelLoad, found: Match) -> None:
     load.set("cache_type_k", found[1])
     load.set("cache_type_v", found[2])
 
@@ -101,6 +98,6 @@ def _kv_types(load: Load, found: Match) -> None:
     rf"(?: \(with bs={INT}\), ({INT})| / ({INT}))?",
     Stage.CONTEXT,
 )
-def _splits(load: Load, found: Match) -> None:
+def _splits(load: ModelLoad, found: Match) -> None:
     # Where two are given, the first is for a batch of the prompt.
     load.set("graph_splits", int(found[3] or found[2] or found[1]))

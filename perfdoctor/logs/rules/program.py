@@ -5,7 +5,7 @@ import shlex
 from base64 import b64decode
 
 from perfdoctor.logs.commands import bare, program_of
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.koboldcpp import read_kobold_flags
 from perfdoctor.logs.rules.rule import INT, Match, Rule, nothing, rule
 
@@ -17,7 +17,7 @@ _SPEED_VARIABLE = r"(?:GGML|OMP|LLAMA|KMP)_[A-Z\d_]{2,50}|(?:CUDA|HIP|ROCR)_VISI
 _ONLY_ASKS = re.compile(r" (?:--version|--help|-h|--list-devices)(?: |$)")
 
 
-def _read_command(load: Load, found: Match) -> None:
+def _read_command(load: ModelLoad, found: Match) -> None:
     load.command = load.line = bare(found.string)
     load.own = True
     program = program_of(load.command)
@@ -35,13 +35,13 @@ COMMAND = Rule("", rf"^(?!.*{_ONLY_ASKS.pattern})", _read_command, Stage.START, 
 
 
 @rule("spawning", r"spawning server instance with args:", Stage.START, "command")
-def _router_spawns(load: Load, found: Match) -> None:
+def _router_spawns(load: ModelLoad, found: Match) -> None:
     load.command = "llama-server"
     load.keys.add("arguments")
 
 
 @rule("load", r"^srv load: (\S.{0,400})$", own=False)
-def _router_argument(load: Load, found: Match) -> None:
+def _router_argument(load: ModelLoad, found: Match) -> None:
     # The router prints its child's command a word to a line, the program first.
     command = load.command or ""
     if "arguments" not in load.keys or load.stage > Stage.START or len(command) > 4000:
@@ -50,7 +50,7 @@ def _router_argument(load: Load, found: Match) -> None:
         load.command = f"{command} {shlex.quote(found[1])}"
 
 
-def _read_build(load: Load, found: Match) -> None:
+def _read_build(load: ModelLoad, found: Match) -> None:
     build, first = int(found["build"]), _FIRST_BUILD[found["how"].strip()]
     if found["how"] == "build: " and " with " in found.string:
         first = _FIRST_BUILD_WITH_COMPILER
@@ -61,7 +61,7 @@ def _read_build(load: Load, found: Match) -> None:
         load.facts.build_doubtful = build < first
 
 
-def _another_build(load: Load, found: Match) -> bool:
+def _another_build(load: ModelLoad, found: Match) -> bool:
     # `--version` is often pasted above the log that repeats it.
     return load.stage > Stage.START or load.facts.build not in (None, int(found["build"]))
 
@@ -78,31 +78,31 @@ for _pattern in (
 
 
 @rule("build build_info", rf"^build(?:_info)? ?: b(?P<build>{INT})-{_COMMIT}")
-def _banner_build(load: Load, found: Match) -> None:
+def _banner_build(load: ModelLoad, found: Match) -> None:
     load.hint("commit", found["commit"])
     if int(found["build"]) >= _SURELY_FALSE:
         load.hint("build", int(found["build"]))
 
 
 @rule("llama_cpp_python python", r"\bllama[-_]cpp[-_]python(?:==|-| version:? | )(0\.\d\.\d{1,3})\b", own=False)
-def _binding_version(load: Load, found: Match) -> None:
+def _binding_version(load: ModelLoad, found: Match) -> None:
     load.set("binding_version", found[1])
 
 
 @rule("export set env Env", rf"(?:export |set |\$[eE]nv:)({_SPEED_VARIABLE}) ?= ?\"?([^\s\"]{{0,80}})", own=False)
-def _variable(load: Load, found: Match) -> None:
+def _variable(load: ModelLoad, found: Match) -> None:
     if len(load.facts.env) < 64:
         load.facts.env[found[1]] = found[2]
         load.quote("env")
 
 
 @rule("server_config", r"^server_config: ((?:[A-Za-z0-9+/]{4}){4,1500}(?:[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)?)$")
-def _config(load: Load, found: Match) -> None:
+def _config(load: ModelLoad, found: Match) -> None:
     load.config = b64decode(found[1]).decode("utf-8", "replace")
 
 
 @rule("with", r"\bwith .{1,200}? for (?P<target>.{1,40})", own=False)
-def _target(load: Load, found: Match) -> None:
+def _target(load: ModelLoad, found: Match) -> None:
     if not re.search(r"\bbuil[dt]\b", found.string):
         return
     target = found["target"].lower()
@@ -115,18 +115,18 @@ def _target(load: Load, found: Match) -> None:
 
 
 @rule("dll exe", r"\w\.(?:dll|exe)\b", own=False, once=True)
-def _windows(load: Load, found: Match) -> None:
+def _windows(load: ModelLoad, found: Match) -> None:
     load.hint("platform", "windows")
 
 
 @rule("so", r"/lib[\w-]{1,60}\.so\b", own=False, once=True)
-def _linux(load: Load, found: Match) -> None:
+def _linux(load: ModelLoad, found: Match) -> None:
     if "/Users/" not in found.string and "homebrew" not in found.string and "metal" not in found.string:
         load.hint("platform", "linux")
 
 
 @rule("wsl", r"/usr/lib/wsl/", own=False)
-def _wsl(load: Load, found: Match) -> None:
+def _wsl(load: ModelLoad, found: Match) -> None:
     load.set("platform", "wsl")
 
 
@@ -136,31 +136,39 @@ def _wsl(load: Load, found: Match) -> None:
     r"|^INFO \[ ?(?:main\] (?:build|system) info \||print_timings\]|update_slots\])",
     once=True,
 )
-def _server(load: Load, found: Match) -> None:
+def _server(load: ModelLoad, found: Match) -> None:
     load.front_end("llama-server")
 
 
 @rule("seed interactive", r"^main: seed =|^sampler seed: \d|main: interactive mode on", once=True)
-def _cli(load: Load, found: Match) -> None:
+def _cli(load: ModelLoad, found: Match) -> None:
     load.front_end("llama-cli")
 
 
 @rule("Llama metadata format", r"^Llama\.\w{1,30}: |^Model metadata: \{|^Using (?:fallback )?chat format", once=True)
-def _binding(load: Load, found: Match) -> None:
+def _binding(load: ModelLoad, found: Match) -> None:
     load.front_end("python")
 
 
 @rule("Uvicorn Started", r"Uvicorn running on|Started server process", own=False)
-def _python_server(load: Load, found: Match) -> None:
+def _python_server(load: ModelLoad, found: Match) -> None:
     load.front_end("python-server")
 
 
 rule(
-    "ignored libraries extensions numa_balancing cudaSetDevice processing suboptimal VirtualLock mlock working"
-    " GPUs slice",
+    "ignored libraries extensions cudaSetDevice processing suboptimal VirtualLock mlock working GPUs slice",
     r"option will be ignored|(?:llama|ggml|cuda).{0,80}shared libraries|shared libraries: lib(?:cu|ggml|llama|hip|roc)"
-    r"|CPU does not have|numa_balancing is enabled|cudaSetDevice err|forcing full prompt re-processing"
+    r"|CPU does not have|cudaSetDevice err|forcing full prompt re-processing"
     r"|will have suboptimal performance|failed to (?:mlock|VirtualLock)|recommended max working set"
     r"|was passed but no GPUs were found|image slice encoded in \d",
     once=True,
+)(nothing)
+
+# Whatever follows was run with the build that these configure.
+rule("ON OFF", r"^(?!export|set ).{0,80}(?:GGML|LLAMA)_\w{2,50}=O(?:N|FF)\b", Stage.START, own=False)(nothing)
+rule(
+    "cmake Build build Built built compile compiled Compile Compiled",
+    r"\b(?:cmake|[Bb]uil[dt]|[Cc]ompiled?) .{0,400}-D(?:GGML|LLAMA)_",
+    Stage.START,
+    own=False,
 )(nothing)

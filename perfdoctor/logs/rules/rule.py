@@ -5,15 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 
 Match = re.Match[str]
-Read = Callable[[Load, Match], None]
+Read = Callable[[ModelLoad, Match], None]
 
 INT = r"\d{1,12}"
 NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 SIZE = rf"(?P<size>{NUMBER}) ?(?P<unit>[KMGT]i?B|B)\b"
+DURATION = r"\d[\d.hmsµμun]{1,30}"  # as Go prints one: 1m28s, 870.3ms
 
+_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "μs": 1e-6, "us": 1e-6, "ns": 1e-9}
+_AMOUNT = re.compile(rf"({NUMBER})([mµμun]s|[hms])")
 # llama.cpp wrote MB and GB for the binary units until late 2023.
 _MIB = {"B": 2.0**-20, "K": 2.0**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20}
 
@@ -27,7 +30,7 @@ class Rule:
     read: Read
     stage: Stage | None = None
     key: str | None = None  # a load prints this once, so a second belongs to another load
-    differs: Callable[[Load, Match], bool] | None = None  # ... but only if this holds
+    differs: Callable[[ModelLoad, Match], bool] | None = None  # ... but only if this holds
     own: bool = True  # a match shows that the text is llama.cpp's
     once: bool = False  # reading such a line again tells the load nothing new
 
@@ -42,7 +45,7 @@ def rule(
     stage: Stage | None = None,
     key: str | None = None,
     *,
-    differs: Callable[[Load, Match], bool] | None = None,
+    differs: Callable[[ModelLoad, Match], bool] | None = None,
     own: bool = True,
     once: bool = False,
 ) -> Callable[[Read], Read]:
@@ -53,20 +56,20 @@ def rule(
     return register
 
 
-def counts(load: Load, found: Match) -> None:
+def counts(load: ModelLoad, found: Match) -> None:
     """Sets the facts that the pattern's groups are named for."""
     for name, value in found.groupdict().items():
         if value is not None:
             load.set(name, int(value))
 
 
-def count_hints(load: Load, found: Match) -> None:
+def count_hints(load: ModelLoad, found: Match) -> None:
     for name, value in found.groupdict().items():
         if value is not None and int(value):
             load.hint(name, int(value))
 
 
-def nothing(load: Load, found: Match) -> None:
+def nothing(load: ModelLoad, found: Match) -> None:
     """For lines that hold no fact, and that causes look for or that mark a stage."""
 
 
@@ -77,6 +80,12 @@ def mib(found: Match) -> float:
 def size_in(text: str) -> float | None:
     found = re.search(SIZE, text)
     return mib(found) if found else None
+
+
+def seconds_in(duration: str) -> float:
+    if duration[-1:] == "s" and duration[:-1].replace(".", "", 1).isdecimal():
+        return float(duration[:-1])
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in _AMOUNT.findall(duration))
 
 
 def fields(text: str) -> dict[str, str]:

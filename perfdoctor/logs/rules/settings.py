@@ -1,6 +1,6 @@
 """Settings that the log shows to be in effect."""
 
-from perfdoctor.logs.load import Load, Stage
+from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, count_hints, counts, fields, integer, number, rule, switch
 
 _CONTEXT = r"(?:^|context\w{0,12}: |from_model: )"
@@ -26,52 +26,52 @@ rule("margin target", rf"(?:fulfill margin|free memory target) of (?P<fit_target
 
 
 @rule("n_ctx_slot released", rf"(?:n_ctx_slot ?= ?|slot released \|.{{0,120}} n_ctx=)({INT})")
-def _slot_context(load: Load, found: Match) -> None:
+def _slot_context(load: ModelLoad, found: Match) -> None:
     # Slots share out the context unless their cache is unified.
     if load.facts.n_ctx is None and (load.facts.n_parallel in (None, 1) or "kv_unified = 'true'" in found.string):
         load.set("n_ctx", int(found[1]))
 
 
 @rule("flash_attn", rf"{_CONTEXT}flash_attn = (\w{{1,8}})", Stage.CONTEXT)
-def _flash_attention(load: Load, found: Match) -> None:
+def _flash_attention(load: ModelLoad, found: Match) -> None:
     if (value := switch(found[1])) is not None:
         load.set("flash_attn", value)
 
 
 @rule("Flash", r"Flash Attention (?:was auto, set to |not supported, set to )?(enabled|disabled)", Stage.CONTEXT)
-def _flash_attention_resolved(load: Load, found: Match) -> None:
+def _flash_attention_resolved(load: ModelLoad, found: Match) -> None:
     load.set("flash_attn", found[1] == "enabled")
 
 
 @rule("flash_attn", r"flash_attn .{1,60} - forcing off")
-def _flash_attention_refused(load: Load, found: Match) -> None:
+def _flash_attention_refused(load: ModelLoad, found: Match) -> None:
     load.set("flash_attn", False)
 
 
 @rule("kv_size", r"kv_size = \d{1,9}, offload = (\d)", Stage.CONTEXT)
-def _kv_offload(load: Load, found: Match) -> None:
+def _kv_offload(load: ModelLoad, found: Match) -> None:
     load.set("kv_offload", found[1] == "1")
 
 
 @rule("SWA", r"using full-size SWA cache", Stage.CONTEXT)
-def _swa_full(load: Load, found: Match) -> None:
+def _swa_full(load: ModelLoad, found: Match) -> None:
     load.set("swa_full", True)
 
 
 @rule("mlock VirtualLock", r"failed to (mlock|VirtualLock) \d")
-def _mlock(load: Load, found: Match) -> None:
+def _mlock(load: ModelLoad, found: Match) -> None:
     load.set("mlock", True)
     if found[1] == "VirtualLock":
         load.hint("platform", "windows")
 
 
 @rule("_create_completion", r"_create_completion: cache (?:hit|miss|save)")
-def _state_cache(load: Load, found: Match) -> None:
+def _state_cache(load: ModelLoad, found: Match) -> None:
     load.set("state_cache", True)
 
 
 @rule(_SAMPLER, rf"\b({_SAMPLER.replace(' ', '|')}) = (-?{NUMBER})(?=,| |$)", own=False)
-def _sampler(load: Load, found: Match) -> None:
+def _sampler(load: ModelLoad, found: Match) -> None:
     # llama.cpp prints several to a line; one alone is somebody's code.
     if found.string.count(" = ") > 2:
         name, value = found[1], float(found[2])
@@ -79,7 +79,7 @@ def _sampler(load: Load, found: Match) -> None:
 
 
 @rule("request_fields", r"^request_fields: \w", own=False)
-def _request(load: Load, found: Match) -> None:
+def _request(load: ModelLoad, found: Match) -> None:
     for name, text in fields(found.string).items():
         if name in ("grammar", "cache_prompt"):
             load.set(name, switch(text), "request")

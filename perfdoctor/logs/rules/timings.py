@@ -1,17 +1,16 @@
 """What the engine and its hosts say of their own speed."""
 
-import re
-
-from perfdoctor.logs.load import Load, Stage
-from perfdoctor.logs.rules.rule import INT, NUMBER, Match, fields, integer, nothing, number, rule
+from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.rules.rule import DURATION, INT, NUMBER, Match, fields, integer, nothing, number, rule, seconds_in
+from perfdoctor.record.activity import Span
+from perfdoctor.settings.descriptions import about
 
 _RATE = rf"(?:[^()]{{0,12}}\([^(),]{{0,40}}, ({NUMBER}) tokens per second)?"
-_MS = {"h": 3.6e6, "m": 6e4, "s": 1e3, "ms": 1.0, "µs": 1e-3, "us": 1e-3, "ns": 1e-6}
-_DURATION = re.compile(rf"({NUMBER})(ms|µs|us|ns|h|m|s)")
+_LEAST_LOAD_S = 0.5  # Ollama reports some load time for a model that is in memory
 
 
 @rule("eval", rf"(prompt )?eval time = ({NUMBER}) ms / ({INT}){_RATE}", Stage.SERVING)
-def _eval(load: Load, found: Match) -> None:
+def _eval(load: ModelLoad, found: Match) -> None:
     prompt, ms, tokens, rate = found.groups()
     if not load.requests.closed:
         load.requests.add("prompt" if prompt else "gen", int(tokens), float(ms), load.line, float(rate or 0))
@@ -20,26 +19,27 @@ def _eval(load: Load, found: Match) -> None:
 
 
 @rule("sample sampling", rf"sampl(?:e|ing) time = ({NUMBER}) ms(?: / ({INT}))?", Stage.SERVING)
-def _sampling(load: Load, found: Match) -> None:
+def _sampling(load: ModelLoad, found: Match) -> None:
     if not load.requests.closed:
         timing = load.requests.timing("sample_ms", "prompt_ms", "gen_ms")
         timing.sample_ms, timing.sample_runs = float(found[1]), integer(found[2])
+        load.activity.generations.seconds += timing.sample_ms / 1000
         load.quote("timings")
 
 
 @rule("total", rf"total time = ({NUMBER}) ms", Stage.SERVING, own=False)
-def _total(load: Load, found: Match) -> None:
+def _total(load: ModelLoad, found: Match) -> None:
     if not load.requests.closed:
         load.requests.timing("total_ms").total_ms = float(found[1])
 
 
 @rule("predict", rf"predict time = ({NUMBER}) ms / ({NUMBER}) ms per token", Stage.SERVING)
-def _predict_in_march_2023(load: Load, found: Match) -> None:
+def _predict_in_march_2023(load: ModelLoad, found: Match) -> None:
     if float(found[2]):
         load.requests.add("gen", round(float(found[1]) / float(found[2])), float(found[1]), load.line)
 
 
-def _another_process(load: Load, found: Match) -> bool:
+def _another_process(load: ModelLoad, found: Match) -> bool:
     summed_up = load.requests.closed and ("sweep" not in load.keys or load.facts.load_ms is None)
     # The chat client prints the server's lines too.
     chat = load.facts.load_ms is None and load.facts.front_end == "llama-cli"
@@ -47,12 +47,15 @@ def _another_process(load: Load, found: Match) -> bool:
 
 
 @rule("load", rf"load time = ({NUMBER}) ms", Stage.SERVING, "load time", differs=_another_process)
-def _load_time(load: Load, found: Match) -> None:
+def _load_time(load: ModelLoad, found: Match) -> None:
     if load.facts.load_ms is None:
         load.set("load_ms", float(found[1]))
+        # The binding's load time ends with its first batch, which is also timed as a prompt.
+        if not about(load.facts.front_end).is_binding and not load.rows:
+            load.scheduler.loaded(load, float(found[1]) / 1000, "timer")
 
 
-def _timed_by_another_program(load: Load, found: Match) -> bool:
+def _timed_by_another_program(load: ModelLoad, found: Match) -> bool:
     return load.facts.front_end != "llama-server" and "llama_perf" in "".join(load.facts.quotes.get("load_ms", []))
 
 
@@ -72,41 +75,30 @@ rule(
     rf"(encoded|decoded|generated) ({INT}) tokens in ({NUMBER}) s(?:econds)?, speed: ({NUMBER})",
     Stage.SERVING,
 )
-def _speculative(load: Load, found: Match) -> None:
+def _speculative(load: ModelLoad, found: Match) -> None:
     tokens, ms, rate = int(found[2]), float(found[3]) * 1000, float(found[4])
     load.requests.add("prompt" if found[1] == "encoded" else "gen", tokens, ms, load.line, rate)
     load.requests.closed = True
 
 
 @rule("n_drafted n_accept", rf"\bn_(drafted|accept) = ({INT})", Stage.SERVING)
-def _draft_count(load: Load, found: Match) -> None:
+def _draft_count(load: ModelLoad, found: Match) -> None:
     setattr(load.requests.timing(), "drafted" if found[1] == "drafted" else "accepted", int(found[2]))
 
 
 @rule("acceptance", rf"draft acceptance.{{1,30}}?\( ?({INT}) accepted / ({INT}) generated", Stage.SERVING)
-def _acceptance(load: Load, found: Match) -> None:
+def _acceptance(load: ModelLoad, found: Match) -> None:
     timing = load.requests.timing("drafted")
     timing.accepted, timing.drafted = int(found[1]), int(found[2])
 
 
-@rule("new", rf"(?:task ({INT}) \| )?new prompt, .{{0,60}}?(?:n_prompt_tokens|task\.n_tokens) = ({INT})", Stage.SERVING)
-def _new_prompt(load: Load, found: Match) -> None:
-    load.requests.task = found[1] or ""
-    load.requests.expect(load.requests.task, int(found[2]))
-
-
-@rule("print_timing", rf"print_timing: id \d{{1,4}} \| task ({INT}) \|(?:$| prompt eval)")
-def _timed_task(load: Load, found: Match) -> None:
-    load.requests.task = found[1]
-
-
 @rule("remaining", rf"({INT}) prefix-match hit, remaining ({INT}) prompt tokens")
-def _prefix_match(load: Load, found: Match) -> None:
+def _prefix_match(load: ModelLoad, found: Match) -> None:
     load.requests.expect(load.requests.task, int(found[1]) + int(found[2]))
 
 
 @rule("Generation", rf"\[ Prompt: ({NUMBER}) t/s \| Generation: ({NUMBER}) t/s", Stage.SERVING)
-def _chat_client(load: Load, found: Match) -> None:
+def _chat_client(load: ModelLoad, found: Match) -> None:
     # It gives no token counts. Timings that do give them take its place.
     load.front_end("llama-cli")
     for name, rate in (("prompt_tps", float(found[1])), ("gen_tps", float(found[2]))):
@@ -115,33 +107,41 @@ def _chat_client(load: Load, found: Match) -> None:
 
 
 @rule("tg", rf"n_(?:gen|decoded) = {INT}, tg = ({NUMBER}) t/s", Stage.SERVING)
-def _progress(load: Load, found: Match) -> None:
+def _progress(load: ModelLoad, found: Match) -> None:
     load.set("gen_tps", float(found[1]) or None)
 
 
 @rule("count", rf"(prompt )?eval count: ({INT}) token", Stage.SERVING)
-def _ollama_count(load: Load, found: Match) -> None:
+def _ollama_count(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     load.requests.expect("count", int(found[2]))
 
 
-@rule("duration", r"(prompt eval|eval|load) duration: (\d[\d.hmsµun]{1,30})", Stage.SERVING, own=False)
-def _ollama_duration(load: Load, found: Match) -> None:
-    ms = sum(float(amount) * _MS[unit] for amount, unit in _DURATION.findall(found[2]))
+@rule("duration", rf"(prompt eval|eval|load) duration: ({DURATION})", Stage.SERVING, own=False)
+def _ollama_duration(load: ModelLoad, found: Match) -> None:
+    ms = 1000 * seconds_in(found[2])
     if found[1] == "load":
         load.hint("load_ms", round(ms, 2))
+        _ollama_load(load, ms / 1000)
     elif tokens := load.requests.sizes.pop("count", 0):
         load.requests.add("gen" if found[1] == "eval" else "prompt", tokens, ms, load.line)
 
 
+def _ollama_load(load: ModelLoad, seconds: float) -> None:
+    # Pasted answers can be of several models or machines, so a second load is not called a reload.
+    if seconds >= _LEAST_LOAD_S and load.stay is None:
+        load.activity.loads.add(seconds)
+        load.activity.add_span(Span(load.scheduler.clock.turn(), load_s=seconds))
+
+
 @rule("rate", rf"(prompt )?eval rate: ({NUMBER}) tokens/s", Stage.SERVING)
-def _ollama_rate(load: Load, found: Match) -> None:
+def _ollama_rate(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     load.set("prompt_tps" if found[1] else "gen_tps", float(found[2]) or None)
 
 
 @rule("generate_timings server_timings", r"^(generate|server)_timings: ", Stage.SERVING)
-def _response(load: Load, found: Match) -> None:
+def _response(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     if found[1] == "generate":
         load.hint("host_app", "ollama")
@@ -150,8 +150,13 @@ def _response(load: Load, found: Match) -> None:
     )
     prompt, prompt_time, gen, gen_time = (number(given.get(name)) or 0.0 for name in names.split())
     scale = 1e-6 if found[1] == "generate" else 1.0
+    cached = integer(given.get("cache_n") or given.get("prompt_eval_cached_count"))
+    if found[1] == "generate":
+        # Ollama's count includes the cached tokens, and its duration does not.
+        prompt = max(0, prompt - (cached or 0))
+        _ollama_load(load, (number(given.get("load_duration")) or 0) / 1e9)
     load.requests.add("prompt", int(prompt), prompt_time * scale, load.line)
     timing = load.requests.add("gen", int(gen), gen_time * scale, load.line)
     timing.drafted, timing.accepted = integer(given.get("draft_n")), integer(given.get("draft_n_accepted"))
-    if (cached := integer(given.get("cache_n"))) is not None:
+    if cached is not None:
         timing.request_tokens = cached + int(prompt)

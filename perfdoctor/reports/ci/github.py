@@ -2,9 +2,9 @@
 
 import json
 
-from perfdoctor.analysis.gate_rules import CANDIDATE, RATES
+from perfdoctor.record.gate import CANDIDATE, GateReport
+from perfdoctor.record.recording import RATES
 from perfdoctor.reports.ci import wording
-from perfdoctor.reports.ci.report import GateReport
 from perfdoctor.reports.escape import workflow
 from perfdoctor.reports.phrases import METRIC_NAMES
 

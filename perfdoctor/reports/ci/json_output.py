@@ -1,14 +1,29 @@
 """The JSON of every other command, with the verdict under "gate"."""
 
 import json
-from dataclasses import asdict
+from typing import Any
 
-from perfdoctor.reports.ci.report import GateReport
+from perfdoctor.record.gate import GateReport
+from perfdoctor.reports.json_keys import Gate, Gated
 from perfdoctor.reports.json_output import as_json
 
 
+def gate_json(report: GateReport, exit_code: int) -> dict[str, Any]:
+    verdict = report.verdict
+    gate = Gate(
+        outcome=verdict.outcome,
+        checks=verdict.checks,
+        seconds=verdict.seconds,
+        stopped_early=verdict.stopped_early,
+        settle_seconds=verdict.settle_seconds,
+        new_findings=[finding.cause for finding in verdict.new_findings],
+        warnings=verdict.warnings,
+        libraries=verdict.libraries,
+        exit_code=exit_code,
+    )
+    return as_json(report.result, Gated(gate=gate))
+
+
 def as_json_text(report: GateReport, exit_code: int) -> str:
-    gate = {**asdict(report.verdict), "exit_code": exit_code}
-    gate["new_findings"] = [finding.cause for finding in report.verdict.new_findings]
     # The escape reads as the same text, and no CI runner that sees it takes it for a command.
-    return json.dumps({**as_json(report.result), "gate": gate}, indent=1).replace("##[", "#\\u0023[") + "\n"
+    return json.dumps(gate_json(report, exit_code), indent=1).replace("##[", "#\\u0023[") + "\n"

@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from perfdoctor.record.gate import GateReport
 from perfdoctor.reports.ci import wording
-from perfdoctor.reports.ci.report import GateReport
 from perfdoctor.reports.escape import plain
 
 

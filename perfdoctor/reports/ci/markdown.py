@@ -1,7 +1,7 @@
 """Markdown for a job summary or a pull request's comment."""
 
+from perfdoctor.record.gate import GateReport
 from perfdoctor.reports.ci import wording
-from perfdoctor.reports.ci.report import GateReport
 from perfdoctor.reports.escape import markdown
 
 # Keeps the whole within the 65,536 characters of a comment.

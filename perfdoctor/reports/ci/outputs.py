@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perfdoctor.record.errors import UserError
+from perfdoctor.record.gate import GateReport
 from perfdoctor.reports.ci.github import as_annotations, as_benchmark
 from perfdoctor.reports.ci.json_output import as_json_text
 from perfdoctor.reports.ci.junit import as_junit
 from perfdoctor.reports.ci.markdown import as_markdown
-from perfdoctor.reports.ci.report import GateReport
 from perfdoctor.reports.ci.terminal import as_text
 
 

@@ -6,10 +6,10 @@ import shutil
 import sys
 import textwrap
 
+from perfdoctor.record.gate import GateReport
 from perfdoctor.reports.ci import wording
-from perfdoctor.reports.ci.report import GateReport
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.privacy import private_text
+from perfdoctor.reports.privacy.redaction import private_text
 
 # A runner obeys these wherever they come from, and an engine's output can hold them.
 _RUNNER_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(##)(?=\w*\[)")

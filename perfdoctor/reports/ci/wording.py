@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from perfdoctor.analysis.gate_rules import BASELINE, CANDIDATE, Check, Verdict
+from perfdoctor.causes.catalogue import cause_by_id
+from perfdoctor.record.gate import BASELINE, CANDIDATE, Check, Verdict
 from perfdoctor.record.result import Result
 from perfdoctor.reports.phrases import METRIC_NAMES, duration, number, setting_value
 
@@ -42,7 +43,7 @@ def levels(check: Check, result: Result) -> list[str]:
     metric = check.comparison.metric
     values = [getattr(run, metric) for side in (BASELINE, CANDIDATE) for run in result.runs if run.name == side]
     unit = "MiB" if metric == "peak_memory_mib" else "t/s"
-    return [duration(value) if metric == "ttft_ms" else f"{number(value)} {unit}" for value in values]
+    return [duration(value) if metric.endswith("_ms") else f"{number(value)} {unit}" for value in values]
 
 
 def headline(verdict: Verdict) -> str:
@@ -71,7 +72,9 @@ def differences(result: Result) -> Iterator[str]:
 def diagnosis(verdict: Verdict, result: Result) -> dict[str, list[str]]:
     """Headings and their lines. A passed gate shows only what is new."""
     causes = []
-    for finding in verdict.new_findings:
+    failed = {check.name for check in verdict.checks if check.outcome == "regression"}
+    # What slows an engine down does not explain the memory that it takes.
+    for finding in [f for f in verdict.new_findings if failed != {"peak_memory_mib"} or _takes_memory(f.cause)]:
         causes.append(f"{finding.cause} ({finding.status}): {finding.summary}")
         causes += [f"fix for {finding.cause}: {' '.join(finding.fix.splitlines())}"] if finding.fix else []
     if verdict.outcome == "passed":
@@ -85,6 +88,11 @@ def diagnosis(verdict: Verdict, result: Result) -> dict[str, list[str]]:
         **{f"Last lines of the {run.name}": [line[:300] for line in run.last_lines[-6:]] for run in result.runs},
     }
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _takes_memory(cause_id: str) -> bool:
+    cause = cause_by_id(cause_id)
+    return cause is not None and cause.takes_memory
 
 
 def footnotes(verdict: Verdict, result: Result) -> Iterator[str]:

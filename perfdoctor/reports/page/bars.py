@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from perfdoctor.record.result import Account, Result
 from perfdoctor.reports.page.axis import Axis
-from perfdoctor.reports.phrases import number
+from perfdoctor.reports.phrases import account_figures, number
 
 
 @dataclass
@@ -51,10 +51,10 @@ def waterfall(account: Account) -> Bars:
     """From the faster run's time for a token up to the slower one's."""
     gap, reached = account.run_ms - account.against_ms, account.against_ms
     bars = [Bar(account.against, "run", 0, reached, number(reached))]
-    for name, ms in account.parts:
+    for (name, ms), (_, shown) in zip(account.parts, account_figures(account), strict=True):
         kind = "unexplained" if name == "unexplained" else "part"
         share = f"{ms / gap:.0%} of the gap" if gap > 0 else ""
-        figure = ("+" if ms >= 0 else "−") + number(abs(ms))
+        figure = ("+" if ms >= 0 else "−") + shown.lstrip("-")
         bars.append(Bar(name, kind, min(reached, reached + ms), max(reached, reached + ms), figure, share))
         reached += ms
     bars.append(Bar(account.run, "run", 0, account.run_ms, number(account.run_ms)))

@@ -5,14 +5,20 @@ from typing import Any
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Result
-from perfdoctor.reports import phrases
+from perfdoctor.record.wait import spoken
+from perfdoctor.reports import phrases, tuning
+from perfdoctor.reports.breakdown import breakdown, round_figures
 from perfdoctor.reports.environment import build_of, environment
 from perfdoctor.reports.escape import plain
+from perfdoctor.reports.issue.reproduce import repeat_command
 from perfdoctor.reports.page.bars import rates, waterfall
+from perfdoctor.reports.page.curves import sweep_curves, turn_curves
 from perfdoctor.reports.page.flame import frames
 from perfdoctor.reports.page.timeline import COLUMNS, SHADES, timelines
 from perfdoctor.reports.page.token_times import histograms
-from perfdoctor.reports.reproduce import repeat_command
+from perfdoctor.reports.page.tuning import tried
+from perfdoctor.reports.page.wait import split, traffic
+from perfdoctor.reports.wait import speed_sentences
 
 
 def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
@@ -31,6 +37,7 @@ def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
         duration=phrases.duration,
         effect=phrases.effect_phrase,
         telling=phrases.telling_effects,
+        spoken=spoken,
         setting=phrases.setting_value,
     )
     templates.globals.update(COLUMNS=COLUMNS, SHADES=SHADES, build_of=build_of, frames=frames, waterfall=waterfall)
@@ -44,7 +51,16 @@ def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
         flagged=[alike for alike in groups if alike[0].status in FLAGGED],
         cleared=[alike for alike in groups if alike[0].status not in FLAGGED],
         gaps={each.run: each for each in result.comparisons if each.metric == "gen_tps"},
+        split=split(result),
+        traffic=traffic(result),
+        speeds=[] if any(run.gen_tps for run in result.runs) else speed_sentences(result),
         rates=rates(result),
+        sweep=sweep_curves(result),
+        by_turn=turn_curves(result),
+        round_figures={run.name: round_figures(run) for run in result.runs if run.clients},
+        round_details={run.name: lines for run in result.runs if (lines := list(breakdown(run, whole=True)))},
+        tried=tried(result.tuning) if result.tuning else None,
+        tuning_words=tuning,
         whole=whole,
         close_up=close_up,
         token_times=histograms(recording, result),

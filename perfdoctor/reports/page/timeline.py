@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from perfdoctor.record.recording import Recording, Slice
+from perfdoctor.analysis.figures.arrivals import Arrivals, arrival_times
+from perfdoctor.record.recording import Recording
 from perfdoctor.record.samples import Sample
 from perfdoctor.reports.page.axis import Axis
 
@@ -21,8 +22,6 @@ _MOST_TICKS = 700
 _CLOSE_UP_BLOCKS = 2
 # Where a phase's band begins in its lane, and its height: they differ in shape, not only in colour.
 _BANDS = {"load": (44, 12), "prompt": (28, 44), "generation": (8, 84)}
-
-Arrivals = list[tuple[Slice, list[float]]]  # when each chunk came, on the recording's clock
 
 
 @dataclass
@@ -48,10 +47,20 @@ class Timeline:
 
 def timelines(recording: Recording) -> tuple[Timeline | None, Timeline | None]:
     """The whole recording, and a stretch of it short enough that single tokens show."""
-    arrivals = _arrivals(recording)
+    arrivals = _by_request(arrival_times(recording))
     whole = [time for each in recording.samples for time in (each.at, each.at + each.seconds)] + _bounds(arrivals)
     few = _bounds(_a_few_blocks(arrivals, recording.samples))
     return _timeline(recording, arrivals, whole), _timeline(recording, arrivals, few)
+
+
+def _by_request(arrivals: Arrivals) -> Arrivals:
+    """A round is drawn as all of its requests."""
+    found = [(piece, times) for piece, times in arrivals if not piece.round]
+    for piece, _ in arrivals:
+        for each in (each for each in piece.round if each.answer.times):
+            times = [piece.at + each.at + time for time in each.answer.times]
+            found.append((replace(piece, answer=each.answer), times))
+    return found
 
 
 def _bounds(arrivals: Arrivals) -> list[float]:
@@ -85,19 +94,6 @@ def _timeline(recording: Recording, arrivals: Arrivals, bounds: list[float]) -> 
         if not np.isnan(busy).all():
             timeline.gpus[index] = _area(busy, 100)
     return timeline
-
-
-def _arrivals(recording: Recording) -> Arrivals:
-    """An engine that loads for each request is sent it only well after the slice has begun. The samples say when."""
-    working = sorted((s for s in recording.samples if s.phase in ("prompt", "generation")), key=lambda s: s.at)
-    ordered = sorted((each for each in recording.slices if each.answer.times), key=lambda each: each.at)
-    found = []
-    for piece, limit in zip(ordered, [*(each.at for each in ordered[1:]), float("inf")], strict=False):
-        sent, place = piece.at, bisect_left(working, piece.at, key=lambda s: s.at)
-        if place < len(working) and (first := working[place]).at < limit and first.run == piece.run:
-            sent = max(sent, first.at - (piece.answer.times[0] if first.phase == "generation" else 0))
-        found.append((piece, [sent + time for time in piece.answer.times]))
-    return found
 
 
 def _lanes(recording: Recording, samples: list[Sample], arrivals: Arrivals, axis: Axis) -> list[Lane]:

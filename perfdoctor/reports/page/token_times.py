@@ -29,10 +29,11 @@ def histograms(recording: Recording, result: Result) -> tuple[Axis, list[Histogr
 
 
 def _waits_ms(recording: Recording, run: str) -> list[float]:
-    answers = [s.answer for s in recording.slices if s.run == run and s.stage == "compare" and s.kind != "warmup"]
+    slices = [s for s in recording.slices if s.run == run and s.stage == "compare" and s.kind != "warmup"]
     return [
         1000 * (answer.times[index] - answer.times[index - 1]) / count
-        for answer in answers
+        for piece in slices
+        for answer in piece.answers
         for index, count in enumerate(answer.tokens)
         if index and count > 0
     ]

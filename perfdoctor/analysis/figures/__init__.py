@@ -1,0 +1,1 @@
+"""Each run's figures, and the ratios between runs."""

@@ -1,0 +1,1 @@
+"""What rounds of several clients, turns or batches come to."""

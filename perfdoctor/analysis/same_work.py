@@ -1,0 +1,48 @@
+"""Whether runs did the same work. One that is quick at less work is not faster."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from perfdoctor.record.recording import Recording
+
+
+@dataclass
+class Work:
+    answers: int
+    short: int  # answers that ended early
+    fresh: int  # answers to a prompt that was not cached
+    delivered: float  # share of the tokens asked for
+    prompt_tokens: float | None
+
+    def gave_less(self, other: "Work") -> bool:
+        # A token without text goes uncounted by some servers, so a tenth is let go.
+        return self.delivered < 0.9 * other.delivered
+
+    def read_less(self, other: "Work", allowed_tokens: int = 2) -> bool:
+        ours, theirs = self.prompt_tokens, other.prompt_tokens
+        return bool(ours and theirs and 1.05 * ours + allowed_tokens < theirs)
+
+
+def work_of(recording: Recording, run: str) -> Work | None:
+    timed = [s for s in recording.slices if (s.run, s.kind, s.stage) == (run, "timed", "compare")]
+    if not timed:
+        return None
+    asked = [(each.answer, each.asked_tokens) for piece in timed for each in piece.round]
+    asked = asked or [(piece.answer, piece.asked_tokens) for piece in timed]
+    prompts = [answer.prompt_tokens for answer, _ in asked if answer.prompt_tokens]
+    given = sum(min(answer.gen_tokens, tokens) for answer, tokens in asked)
+    return Work(
+        answers=len(asked),
+        short=sum(answer.gen_tokens < tokens for answer, tokens in asked),
+        fresh=sum(piece.fresh for piece in timed),
+        delivered=given / (sum(tokens for _, tokens in asked) or 1),
+        prompt_tokens=median(prompts) if prompts else None,
+    )
+
+
+def are_alike(recording: Recording, run: str, other: str) -> bool:
+    """At one depth, and as far as is known on one model."""
+    ours, theirs = recording.run(run), recording.run(other)
+    return ours.depth == theirs.depth and (ours.model and ours.model.fingerprint) == (
+        theirs.model and theirs.model.fingerprint
+    )

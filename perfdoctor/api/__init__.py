@@ -1,0 +1,30 @@
+"""perfdoctor from Python: each function does what the command of its name does. See docs/python.md."""
+
+from perfdoctor.api.checking import check
+from perfdoctor.api.comparing import compare
+from perfdoctor.api.diagnosing import diagnose
+from perfdoctor.api.gating import gate
+from perfdoctor.api.listing import recordings
+from perfdoctor.api.reporting import Report, report
+from perfdoctor.api.results import CheckResult, GateResult, Result
+from perfdoctor.api.tuning import Interrupted, tune
+from perfdoctor.api.watching import watch
+from perfdoctor.record.errors import EngineError, UserError
+
+__all__ = [
+    "CheckResult",
+    "EngineError",
+    "GateResult",
+    "Interrupted",
+    "Report",
+    "Result",
+    "UserError",
+    "check",
+    "compare",
+    "diagnose",
+    "gate",
+    "recordings",
+    "report",
+    "tune",
+    "watch",
+]

@@ -1,0 +1,1 @@
+"""What several causes work out from the facts."""

@@ -1,0 +1,1 @@
+"""A server at work: loading, queueing, and sharing itself among requests."""

@@ -1,0 +1,69 @@
+from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.evidence.cores import plural
+from perfdoctor.causes.evidence.slots import context_a_client, shares_of_context
+from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, times
+from perfdoctor.causes.evidence.vram import kv_mib, size, spare_mib
+from perfdoctor.record.change import Change
+
+_STEP = 4096
+_FEWEST_SHIFTS = 3
+
+
+def detect(case: Case) -> Suspicion | None:
+    activity, facts = activity_of(case), case.facts
+    if not activity:
+        return None
+    trimmed = case.times(case.log.history_trimmed)
+    cut, shifts = activity.cut.count, activity.shifts
+    if not (cut or shifts or trimmed):
+        return None
+    slots = shares_of_context(case)
+    limit = activity.cut_to or context_a_client(case) or 0
+    evidence = (case.log.too_long[:1] + case.log.history_trimmed[:1]) or [f"{cut} cut, {shifts} shifted"]
+    if cut:
+        longest = f" of up to {activity.longest_prompt} tokens" if activity.longest_prompt > limit else ""
+        summary = f"{plural(cut, 'prompt')}{longest} did not fit the context" + f" of {limit}" * bool(limit)
+    else:
+        summary = f"The context was full {times(shifts or trimmed)}, and older text was dropped"
+    seldom = max(cut, shifts, trimmed) < MATTERS * activity.requests and not case.run.asked
+    if seldom or (not cut and not trimmed and shifts < _FEWEST_SHIFTS):
+        return Suspicion("harmless", f"{summary}, in {plural(max(1, activity.requests), 'request')}", evidence)
+    wanted = -(-max(int(1.25 * activity.longest_prompt), 2 * limit, _STEP + 1) // _STEP) * _STEP
+    wanted = min(wanted, facts.n_ctx_train or wanted)
+    sure = cut > 1 or trimmed > 2 or (cut and (activity.requests <= 2 or case.run.asked))
+    return Suspicion(
+        "likely" if sure else "possible",
+        f"{summary}, so its start changes and no cache can serve it",
+        evidence,
+        0.6 if cut or trimmed else 0.2,
+        [Change({"n_ctx": wanted * (1 if facts.host_app else slots)})] if wanted > limit else [],
+        None if wanted > limit else "The model has no longer context: have the client send less",
+        "n_ctx",
+        _memory(case, wanted * slots),
+        None if sure else "a log of several turns, to see whether it happens on each",
+    )
+
+
+def _memory(case: Case, context: int) -> str:
+    cache, now, spare = kv_mib(case), case.facts.n_ctx, spare_mib(case)
+    if not cache or not now or context <= now:
+        return "The KV cache grows with the context"
+    more = cache * (context / now - 1)
+    return f"The KV cache needs {size(more)} more" + (
+        "" if spare is None else ", which fits" if more <= spare else ", which does not fit"
+    )
+
+
+CAUSE = Cause(
+    id="prompt-exceeds-context",
+    title="The prompt is longer than the context",
+    explanation="A prompt that does not fit loses its oldest part, at a different place on each turn. The cached "
+    "prompt then matches nothing and all is read again, and the model never sees what was cut.",
+    signs="`truncating input prompt`, `input truncated`, `exceeds the available context size`, or repeated context "
+    "shifts.",
+    look_alikes="One overlong request among many. koboldcpp's context shifting keeps its cache. A context below the "
+    "training length is no fault while the prompts fit.",
+    remedy="Raise the context (`OLLAMA_CONTEXT_LENGTH`, `num_ctx`, `-c`) above the longest prompt and its answer.",
+    detect=detect,
+    slows="prompt",
+)

@@ -1,0 +1,100 @@
+from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.evidence.cores import plural
+from perfdoctor.causes.evidence.slots import with_slots
+from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of
+from perfdoctor.record.activity import Activity
+from perfdoctor.record.change import Change
+
+_LEAST_S = 3.0
+_MOST_SLOTS = 4  # more seldom fit, and each slows the others
+_MOST_SLOTS_TO_TRY = 16  # where an experiment can tell
+
+
+def detect(case: Case) -> Suspicion | Lacks | None:
+    activity = activity_of(case)
+    if not activity:
+        return None
+    queued, slots = activity.queued, _slots(case)
+    if not (queued.count or activity.refused or activity.longest_line or case.log.queue_full):
+        return _by_overlap(activity) if not slots and activity.placed < activity.answers.count else None
+    share = share_of(activity, queued.seconds)
+    if share < 1.5 * MATTERS and not slots and isinstance(found := _by_overlap(activity), Suspicion):
+        return found
+    summary = f"{plural(queued.count or activity.longest_line, 'request')} waited for a free slot"
+    evidence = case.log.queue_full[:1] + case.log.deferred[:1] + _counted(activity, slots)
+    brief = queued.seconds < _LEAST_S and not case.run.asked  # a measurement lasts only as long as it must
+    if full := activity.refused > 1 or case.log.queue_full:
+        summary = "The queue was full, and requests were turned away"
+    elif queued.seconds and (brief or share < (3 if queued.count == 1 else 1.5) * MATTERS):
+        return Suspicion("harmless", f"{summary}: {price(activity, queued.seconds)}", evidence, seconds=queued.seconds)
+    elif not queued.seconds and activity.longest_line < 2:
+        return None
+    # With an unknown number of slots, requests that overlap may have run together.
+    known = slots or not activity.answers.count or activity.abandoned or activity.longest_line >= _MOST_SLOTS
+    sure = full or (known and queued.count > 1 and share >= 2.5 * MATTERS)
+    change, trade = _more_slots(case, activity, slots or 1)
+    return Suspicion(
+        "likely" if sure else "possible",
+        summary,
+        evidence,
+        share or 0.4,
+        [change] if change else [],
+        None if change else "Send fewer requests at once, or spread them over more servers",
+        behaviour=trade,
+        settle=None if known else "the start of the log, which gives the number of slots",
+        seconds=queued.seconds or None,
+    )
+
+
+def _by_overlap(activity: Activity) -> Suspicion | Lacks | None:
+    """Requests that pass each other have several slots or models, and how many is not known."""
+    if activity.most_open < 3:
+        return Lacks("requests overlap, and the log does not give the slots") if activity.most_open > 1 else None
+    return Suspicion(
+        "possible",
+        "Several requests were open at once, so they either waited for a slot or shared the speed",
+        [f"at least {activity.most_open} of {activity.requests} requests were open at once"],
+        0.4,
+        [Change({"n_parallel": min(_MOST_SLOTS, activity.most_open)})],
+        "Or send fewer requests at once",
+        settle="the start of the log, which gives the number of slots",
+    )
+
+
+def _slots(case: Case) -> int | None:
+    variable = case.facts.host_settings.get("OLLAMA_NUM_PARALLEL", "")
+    seen = case.run.asked.most_at_once if case.run.asked else None
+    return case.facts.n_parallel or (int(variable) if variable.isdecimal() else 0) or seen
+
+
+def _counted(activity: Activity, slots: int | None) -> list[str]:
+    parts = [f"{activity.queued.count} of {activity.requests} requests began while every slot was taken"]
+    parts += [f"{plural(slots, 'slot')}"] if slots else []
+    parts += [f"{activity.abandoned} given up by their client"] if activity.abandoned else []
+    return ["; ".join(parts)]
+
+
+def _more_slots(case: Case, activity: Activity, slots: int) -> tuple[Change | None, str | None]:
+    most = _MOST_SLOTS_TO_TRY if case.run.asked else _MOST_SLOTS
+    clients = case.profile.clients if case.run.asked and case.profile else 0
+    wanted = min(most, max(slots + 1, activity.longest_line + 1, clients))
+    if wanted <= slots:
+        return None, None
+    change, context = with_slots(case, slots, wanted)
+    return change, f"Requests that run together are each slower. {context}"
+
+
+CAUSE = Cause(
+    id="requests-queue",
+    title="Requests wait for a free slot",
+    explanation="A server works on as many requests as it has slots, and Ollama has one unless told otherwise. The "
+    "others wait in silence, and their clients see a slow model.",
+    signs="Request lines that overlap in time by more than the slots allow; `defer task`; a task that is launched "
+    "long after it got its number; a full queue.",
+    look_alikes="A long request with none beside it is slow, not queued. Downloads are no requests, and a wait for "
+    "a load is counted as loading.",
+    remedy="Raise `OLLAMA_NUM_PARALLEL` or `-np` as far as the memory allows, or send fewer requests at once.",
+    detect=detect,
+    follows_from=("gpu-init-failed", "backend-lib-missing", "igpu-dropped", "cpu-only-build", "ngl-zero"),
+    slows="queue",
+)

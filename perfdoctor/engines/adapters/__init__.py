@@ -1,0 +1,1 @@
+"""One adapter a front end, and the bases that they share."""

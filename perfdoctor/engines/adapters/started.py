@@ -1,0 +1,95 @@
+"""What all the engines that perfdoctor starts have in common."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from perfdoctor.engines.discovery.abilities import abilities_of
+from perfdoctor.engines.engine import Engine, Request
+from perfdoctor.engines.process import tree
+from perfdoctor.engines.process.engine_process import Process
+from perfdoctor.engines.process.launch import Launch, Launcher
+from perfdoctor.logs.read import facts_from_text
+from perfdoctor.record.errors import EngineError
+from perfdoctor.record.facts import Facts
+from perfdoctor.settings.command import Command
+from perfdoctor.settings.dialects.request import request_for
+
+_CONSTRAINTS = ("grammar", "json_schema", "response_format", "tools")
+_PREFIX_WORTH_KEEPING = 1000  # characters
+
+
+def fields_for(command: Command, request: Request) -> dict[str, Any]:
+    """The profile's fields with the command's own over them, in this front end's spelling."""
+    return request_for(command.engine, {**request.fields, **command.request}, request.chat)
+
+
+def may_ignore_end(command: Command, fields: dict[str, Any]) -> bool:
+    """Once a grammar is complete only end-of-text is allowed, and forbidding that too makes llama.cpp abort."""
+    flags = (word.replace("_", "-").partition("=")[0] for word in command.args)
+    constrained = any(flag in ("-j", "-jf") or flag.startswith(("--grammar", "--json-schema")) for flag in flags)
+    return not constrained and not any(fields.get(name) for name in _CONSTRAINTS) and "ignore_eos" not in fields
+
+
+def cached_prefix(request: Request, previous: str) -> str:
+    """The part of the prompt that is meant to come from the cache, if it is long enough to be worth a load."""
+    prefix = os.path.commonprefix([request.prompt, previous]) if request.fresh else request.prompt  # noqa: RUF071
+    return prefix if len(prefix) >= _PREFIX_WORTH_KEEPING else ""
+
+
+def as_line(message: Any) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+class StartedEngine(Engine):
+    def __init__(self, command: Command) -> None:
+        self.command = command
+        self._launcher = Launcher(command)
+        self._process: Process | None = None
+        self._told = Facts(front_end=command.engine)  # beside the log, and weaker
+        self._earlier_peak = 0.0
+
+    @property
+    def process(self) -> Process:
+        if self._process is None:
+            raise EngineError("it has not been started")
+        return self._process
+
+    def _spawn(self, launch: Launch, *, talks: bool = False, awaited: bytes | None = None) -> Process:
+        if self._process:
+            self._process.stop()
+            self._earlier_peak = self.peak_memory_mib() or 0
+        self._process = Process(launch, talks=talks, awaited=awaited)
+        return self._process
+
+    def _loaded(self) -> None:
+        self.process.settle()
+        self._told = tree.library_facts(tree.mapped_files(self.process.members())).over(self._told)
+
+    def facts(self) -> Facts:
+        facts = facts_from_text(self.log()).over(self._told)
+        if self._told.flags and (version := abilities_of(self.command).version):
+            facts.quotes["version"] = list(version)
+        # Each front end's log names a different part of the backends, which would show as a difference of builds.
+        return replace(facts, front_end=self.command.engine, backends=sorted({*facts.backends, *self._told.backends}))
+
+    def log(self) -> str:
+        return self._process.output.text() if self._process else ""
+
+    def peak_memory_mib(self) -> float | None:
+        if self._process is None:
+            return None
+        self._process.note_peak()
+        return max(self._earlier_peak, self._process.peak_mib or 0) or None
+
+    def pause(self, paused: bool) -> None:
+        if self._process:
+            self._process.pause(paused)
+
+    def stop(self) -> None:
+        try:
+            if self._process:
+                self._process.stop()
+        finally:
+            self._launcher.close()

@@ -1,0 +1,1 @@
+"""From a script to the run that it makes."""

@@ -1,0 +1,1 @@
+"""What is installed, and what it can do, learnt without loading a model."""

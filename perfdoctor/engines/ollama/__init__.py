@@ -1,0 +1,1 @@
+"""Ollama: its store, its API, and the server that the user runs."""

@@ -1,0 +1,1 @@
+"""Starting an engine's processes, watching them and ending them."""

@@ -1,0 +1,82 @@
+"""Turns a command into the process to start, on this machine or in a container."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfdoctor.engines.process import container, guardian
+from perfdoctor.settings.command import Command
+from perfdoctor.settings.workload_flags import REACHING_VARIABLES
+
+# They would send the log elsewhere, write to the user's files, or move the server.
+_SILENCED = (
+    *(f"LLAMA_{arg}LOG_{name}" for arg in ("", "ARG_") for name in ("FILE", "COLORS", "JSONL")),
+    *("LLAMA_ARG_SSL_KEY_FILE", "LLAMA_ARG_SSL_CERT_FILE", "LLAMA_ARG_HOST", "LLAMA_ARG_PORT"),
+    *("LLAMA_ARG_API_PREFIX", "LLAMA_ARG_N_PREDICT"),
+    *("SSL_KEYFILE", "SSL_CERTFILE"),
+    *REACHING_VARIABLES,
+)
+# An image or an --env-file may set them too, and a variable cannot be unset from outside. No agent means no tools.
+_OFF_IN_A_CONTAINER = dict.fromkeys(("LLAMA_ARG_CONNECT", "LLAMA_ARG_AGENT"), "false")
+
+
+@dataclass
+class Launch:
+    argv: list[str]
+    env: dict[str, str]
+    removal: list[str] | None = None  # ends a container, which killing its client does not
+    inner_pid: Callable[[], int | None] | None = None
+
+
+class Launcher:
+    """Owns the temporary folder of one engine."""
+
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self._folder: Path | None = None
+
+    @property
+    def listen_host(self) -> str:
+        """A container has its own network, and only its published port reaches the machine: on loopback."""
+        box = self._command.container
+        return "0.0.0.0" if box and not container.shares_network(box) else "127.0.0.1"
+
+    @property
+    def folder(self) -> Path:
+        if self._folder is None:
+            self._folder = Path(tempfile.mkdtemp(prefix="perfdoctor-"))
+            guardian.guard("folder", str(self._folder))
+            (self._folder / "files").mkdir()
+            # A container's user may be anyone. The private parent folder keeps out the machine's other users.
+            (self._folder / "files").chmod(0o777)
+        return self._folder / "files"
+
+    def path(self, name: str) -> str:
+        """A temporary file, as the engine sees it."""
+        here = self.folder / name
+        return f"{container.SCRATCH}/{name}" if self._command.container else str(here)
+
+    def write(self, name: str, text: str) -> str:
+        (self.folder / name).write_bytes(text.encode(errors="replace"))
+        (self.folder / name).chmod(0o644)
+        return self.path(name)
+
+    def launch(self, args: list[str], env: Mapping[str, str] | None = None, port: int | None = None) -> Launch:
+        command = self._command
+        changes = {**dict.fromkeys(_SILENCED), **(env or {})}
+        merged = {**os.environ, **command.env, **({} if command.container else changes)}
+        environment = {key: value for key, value in merged.items() if value is not None}
+        if command.container is None:
+            return Launch([*command.wrapper, *command.program, *args], environment)
+        box = container.Instance(command)
+        changes |= _OFF_IN_A_CONTAINER if command.about.is_binary else {}
+        return Launch(box.argv(args, changes, port, self._folder and self.folder), environment, box.removal, box.pid)
+
+    def close(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            guardian.release("folder", str(self._folder))
+            self._folder = None

@@ -1,0 +1,1 @@
+"""The job of `gate`: two sides measured until a verdict is clear."""

@@ -1,0 +1,114 @@
+"""One metric against its tolerance."""
+
+import math
+
+from perfdoctor.analysis.figures.ratios import MEMORY_NOISE, Contrast, contrast
+from perfdoctor.gate.rules import Rules
+from perfdoctor.record.gate import BASELINE, CANDIDATE, Check
+from perfdoctor.record.recording import RATES, Metric, Recording
+from perfdoctor.record.result import Comparison
+from perfdoctor.settings.descriptions import about
+
+# The chance of a regression when nothing got worse, over every metric and every look.
+FALSE_ALARMS = 0.01
+# A server that somebody else runs is never restarted, so only time can outlast a bad stretch of it.
+_SECONDS_WITHOUT_RESTARTS = 15.0
+# Enough for a stall in every fifth slice to show before the gate lets it through.
+_PAIRS_TO_PASS_EARLY = 24
+_PAIRS_AT_ALL = 3
+# The time at which the interval would only just clear the limit does so half of the time; this makes it four in five.
+_HEADROOM = 2.0
+_FINEST = 0.002
+
+
+def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool, seconds: float) -> Check:
+    """A regression needs the 95% interval beyond the tolerance, and a stricter one clear of "no change"."""
+    share = rules.tolerances[metric] / 100
+    limit = 1 - share if metric in RATES else 1 + share
+    found = contrast(recording, CANDIDATE, BASELINE, metric)
+    if found is None:
+        return _unmeasured(recording, metric, final)
+    # Two-sided, of which one side can raise an alarm. Early looks and the last one have half each.
+    strict_alpha = 2 * FALSE_ALARMS / len(rules.tolerances) / (2 if rules.early_stop else 1)
+    shown = found.interval(0.05, not final, rules.drift)
+    check = Check(metric, "inconclusive", comparison=shown, limit=limit)
+    timed = metric != "peak_memory_mib"
+    if shown.low is None or (timed and shown.pairs < _PAIRS_AT_ALL):
+        check.detail, check.settle_seconds = "too few slices for an interval", 10 * seconds / shown.pairs
+        return check
+
+    if not final and _too_soon(recording, found, seconds):
+        return check
+
+    allowed = abs(math.log(limit))
+    least, loss, most = _losses(shown)
+    surely = _losses(found.interval(strict_alpha, not final, rules.drift))[0]
+    if not found.paired:
+        # Drift excuses a slowdown. Held against a pass as well, it would let nothing pass.
+        most = _losses(found.interval(0.05, not final, 0.0))[2]
+    if least > allowed and surely > 0:
+        check.outcome = "regression"
+    elif most <= allowed and (final or not timed or shown.pairs >= _pairs_to_pass_early(recording)):
+        check.outcome = "passed"
+    elif not found.paired:
+        check.detail = "the machine's drift since the recording could explain it; measure both sides in one job"
+    elif not timed and abs(loss - allowed) <= MEMORY_NOISE:
+        check.detail = "closer to the tolerance than memory can be measured"
+    else:
+        margin = loss - least if loss > allowed else most - loss
+        distance = abs(loss - allowed)
+        if distance < margin / 2 < allowed / 2:
+            check.detail = "close to the tolerance itself, where no budget is sure to decide"
+        # An estimate with a wide interval is near the limit by chance, and will move.
+        times = margin / max(distance, min(margin / 2, allowed), _FINEST)
+        if loss > allowed:
+            times = max(times, (loss - surely) / max(loss, _FINEST))
+        check.settle_seconds = _HEADROOM * seconds * max(times, 1.0) ** 2
+    return check
+
+
+def check_floor(recording: Recording, floor: float, final: bool, seconds: float) -> Check:
+    """The candidate's share of the baseline's generation rate. At the end the estimate alone decides."""
+    found = contrast(recording, CANDIDATE, BASELINE, "gen_tps")
+    if found is None:
+        return Check("min-ratio", "error" if final else "inconclusive", "generation could not be timed", limit=floor)
+    shown = found.interval(0.05, not final)
+    clear = shown.low is not None and shown.high is not None and not shown.low <= floor <= shown.high
+    if not final and (not clear or _too_soon(recording, found, seconds)):
+        return Check("min-ratio", "inconclusive", comparison=shown, limit=floor)
+    return Check("min-ratio", "passed" if shown.ratio >= floor else "regression", comparison=shown, limit=floor)
+
+
+def _pairs_to_pass_early(recording: Recording) -> int:
+    """A round holds whole answers, and several of them."""
+    return 2 * _PAIRS_AT_ALL if recording.profile and recording.profile.in_rounds else _PAIRS_TO_PASS_EARLY
+
+
+def _unmeasured(recording: Recording, metric: Metric, final: bool) -> Check:
+    if metric == "gen_tps":
+        detail = "no answer had two tokens to time; use a profile whose prompt gets a longer answer"
+        return Check(metric, "error" if final else "inconclusive", detail)
+    if final or not _restartable(recording):
+        return Check(metric, "skipped", "not known for both sides")
+    # Memory is read when a process ends, so it may still come.
+    ended = all(len(run.loads) > 1 for run in recording.user_runs)
+    return Check(metric, "skipped" if ended else "inconclusive", "not known for both sides")
+
+
+def _restartable(recording: Recording) -> bool:
+    return all(about(run.engine).source != "url" for run in recording.user_runs)
+
+
+def _too_soon(recording: Recording, found: Contrast, seconds: float) -> bool:
+    """One process that shares its core with a neighbour runs at half speed, steadily, for as long as it lives."""
+    return not found.counts_processes if _restartable(recording) else seconds < _SECONDS_WITHOUT_RESTARTS
+
+
+def _losses(comparison: Comparison) -> tuple[float, float, float]:
+    """The interval's ends and its centre as logarithms, turned so that more is worse."""
+    sign = -1 if comparison.metric in RATES else 1
+    loss = sign * math.log(comparison.ratio)
+    if comparison.low is None or comparison.high is None:
+        return -math.inf, loss, math.inf
+    least, most = sorted((sign * math.log(comparison.low), sign * math.log(comparison.high)))
+    return least, loss, most

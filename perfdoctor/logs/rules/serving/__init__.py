@@ -1,0 +1,1 @@
+"""The lines of a server at work: requests, and the loads and unloads between them."""

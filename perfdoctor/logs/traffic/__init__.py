@@ -1,0 +1,1 @@
+"""The loads and requests of a log, followed line by line in constant memory."""

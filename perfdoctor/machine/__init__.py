@@ -1,0 +1,1 @@
+"""The jobs of `check` and `warm`."""

@@ -1,0 +1,1 @@
+"""Slices that are rounds of several clients, turns or batches."""

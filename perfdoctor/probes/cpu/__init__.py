@@ -1,0 +1,1 @@
+"""The CPU, its quota and its load."""

@@ -1,0 +1,1 @@
+"""Graphics cards, through each maker's driver."""

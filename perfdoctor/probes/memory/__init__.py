@@ -1,0 +1,1 @@
+"""RAM, NUMA nodes, the page cache and storage."""

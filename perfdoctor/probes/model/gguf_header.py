@@ -1,0 +1,158 @@
+"""One GGUF file's header. The vocabulary and other long arrays are counted and skipped, never decoded."""
+
+import hashlib
+import math
+import mmap
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from perfdoctor.probes.model.ggml_types import tensor_bytes
+
+MOST_HEADER_BYTES = 256 * 1024 * 1024
+MOST_KEYS = 65_536
+MOST_TENSORS = 131_072
+MOST_ITEMS = 8_000_000  # strings and arrays inside arrays, over the whole header
+MOST_NESTING = 8
+_MOST_DIMENSIONS = 4
+_KEPT_BYTES = 1024
+_KEPT_ITEMS = 4096
+
+_STRING, _ARRAY = 8, 9
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+
+
+class HeaderError(Exception):
+    """The message goes on from the file's name."""
+
+
+class TruncatedError(HeaderError):
+    pass
+
+
+@dataclass
+class Skipped:
+    length: int
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    kind: int
+    offset: int
+    size: int = 0
+
+
+@dataclass
+class Header:
+    values: dict[str, Any]
+    tensors: list[Tensor]
+    digest: bytes
+
+
+def parse_header(data: bytes | mmap.mmap) -> Header:
+    """`data` is the whole file, which starts with the magic."""
+    cursor = _Cursor(data)
+    (version,) = cursor.take("I")
+    if version not in (2, 3):
+        raise HeaderError(f"is GGUF version {version}, and only 2 and 3 can be read")
+    tensor_count, key_count = cursor.take("QQ")
+    _within(tensor_count, MOST_TENSORS, "tensors")
+    _within(key_count, MOST_KEYS, "metadata keys")
+    values = {cursor.string(): cursor.value(cursor.take("I")[0]) for _ in range(key_count)}
+    tensors = [cursor.tensor() for _ in range(tensor_count)]
+    alignment = values.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment <= 0:
+        raise HeaderError("has an alignment that is not a positive number")
+    _measure(tensors, len(data) - (cursor.at + -cursor.at % alignment))
+    return Header(values, tensors, hashlib.sha256(data[: cursor.at]).digest())
+
+
+def _measure(tensors: list[Tensor], data_bytes: int) -> None:
+    """A type newer than our table reaches as far as the next tensor."""
+    end = data_bytes
+    for tensor in sorted(tensors, key=lambda tensor: tensor.offset, reverse=True):
+        known = tensor_bytes(tensor.kind, math.prod(tensor.shape))
+        tensor.size = max(end - tensor.offset, 1) if known is None else known
+        if (missing := tensor.offset + tensor.size - data_bytes) > 0:
+            raise TruncatedError(f"ends {missing:,} bytes before its last tensor does")
+        end = tensor.offset
+
+
+def _within(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise HeaderError(f"claims {count:,} {what}, and the limit is {limit:,}")
+
+
+class _Cursor:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.at = 4
+        self._data = data
+        # The version is a small number, so its first byte is zero only in a big-endian file.
+        self._order = ">" if data[4:5] == b"\0" else "<"
+        self._items = 0
+
+    def take(self, layout: str) -> tuple[Any, ...]:
+        layout = self._order + layout
+        return struct.unpack_from(layout, self._data, self._skip(struct.calcsize(layout)))
+
+    def string(self) -> str:
+        (length,) = self.take("Q")
+        start = self._skip(length)
+        return self._data[start : start + min(length, _KEPT_BYTES)].decode(errors="replace")
+
+    def value(self, kind: int, depth: int = 0) -> Any:
+        if kind == _STRING:
+            return self.string()
+        return self._array(depth + 1) if kind == _ARRAY else self.take(_scalar(kind))[0]
+
+    def tensor(self) -> Tensor:
+        name = self.string()
+        (dimensions,) = self.take("I")
+        _within(dimensions, _MOST_DIMENSIONS, "dimensions in a tensor")
+        *shape, kind, offset = self.take(f"{dimensions}QIQ")
+        return Tensor(name, tuple(shape), kind, offset)
+
+    def _array(self, depth: int) -> tuple[Any, ...] | Skipped:
+        _within(depth, MOST_NESTING, "levels of nested arrays")
+        kind, length = self.take("IQ")
+        if kind in (_STRING, _ARRAY):
+            # An inner array takes far longer to pass than a string does.
+            self._items += length * (1 if kind == _STRING else 32)
+            _within(self._items, MOST_ITEMS, "array items")
+        if kind == _STRING:
+            self._skip_strings(length)
+        elif kind == _ARRAY:
+            for _ in range(length):
+                self._array(depth + 1)
+        elif length <= _KEPT_ITEMS and depth == 1 and self._items < MOST_ITEMS:
+            self._items += length
+            return self.take(f"{length}{_scalar(kind)}")
+        else:
+            self._skip(length * struct.calcsize(self._order + _scalar(kind)))
+        return Skipped(length)
+
+    def _skip_strings(self, count: int) -> None:
+        """Nearly all of the time goes here, so the bounds are checked once, afterwards."""
+        length_at, data, at = struct.Struct(self._order + "Q").unpack_from, self._data, self.at
+        try:
+            for _ in range(count):
+                at += 8 + length_at(data, at)[0]
+        except (struct.error, OverflowError):
+            at += 8
+        self._skip(at - self.at)
+
+    def _skip(self, size: int) -> int:
+        start = self.at
+        self.at += size
+        _within(self.at, MOST_HEADER_BYTES, "bytes of header")
+        if self.at > len(self._data):
+            raise TruncatedError("ends inside its header")
+        return start
+
+
+def _scalar(kind: int) -> str:
+    if kind not in _SCALARS:
+        raise HeaderError(f"holds a value of the unknown type {kind}")
+    return _SCALARS[kind]

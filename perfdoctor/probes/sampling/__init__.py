@@ -1,0 +1,1 @@
+"""Load over time, by run and phase."""

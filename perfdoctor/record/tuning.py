@@ -1,0 +1,80 @@
+"""What `tune` tried, and what that comes to."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Goal = Literal["answer", "generation", "first-token", "throughput"]
+
+
+@dataclass
+class Attempt:
+    """One line measured against another.
+
+    "search" tries a change, "without" takes one out of the best line again, "proof" measures that line against the
+    user's, and "fill" gives it a prompt as long as its context.
+    """
+
+    kind: Literal["search", "without", "proof", "fill"]
+    control: str
+    trial: str
+    stage: str = ""
+    change: str = ""  # as the user would type it
+    gain: float | None = None  # in the goal, over the control, as it stood when the search decided
+    kept: bool = False
+    failure: str | None = None
+    tokens: int | None = None  # of a fill: the longest prompt that was answered
+    context: int | None = None  # of a fill: the longest that the line allows
+
+
+@dataclass
+class Share:
+    """What one change gave."""
+
+    setting: str  # as --keep names it
+    change: str
+    gain: float | None = None
+    alone: bool = False  # measured by taking it out of the final line, and not while searching
+    behaviour: str | None = None
+
+
+@dataclass
+class Tuning:
+    goal: Goal
+    run: str
+    best: str  # the run that leads so far
+    keep: list[str] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)  # of `best`
+    untried: list[str] = field(default_factory=list)  # changes for which the budget had no room
+
+
+@dataclass
+class Tried:
+    change: str
+    gain: float | None  # over the user's line
+    kept: bool
+    failure: str | None
+
+
+@dataclass
+class Tuned:
+    """A gain is a ratio, in which more than 1 is better."""
+
+    goal: Goal
+    run: str
+    command: str  # the one to use: the user's own unless `proved`
+    proved: bool = False
+    steps: str | None = None  # where the changes go, for an engine whose line cannot hold them
+    gain: float | None = None  # of the best line, on new processes
+    gain_low: float | None = None
+    gain_high: float | None = None
+    candidate: str | None = None  # a line that looks better, and is not proved
+    changes: list[Share] = field(default_factory=list)
+    tried: list[Tried] = field(default_factory=list)
+    untried: list[str] = field(default_factory=list)
+    loads: int = 0
+    gpu_free_mib: float | None = None
+    ram_free_mib: float | None = None
+    filled_tokens: int | None = None
+    context_tokens: int | None = None

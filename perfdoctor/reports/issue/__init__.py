@@ -1,0 +1,1 @@
+"""The text and the attachment of a bug report."""

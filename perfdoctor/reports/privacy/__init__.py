@@ -1,0 +1,1 @@
+"""Taking what is private out of a recording."""

@@ -1,0 +1,172 @@
+"""A result in a terminal: the answer first, then what backs it."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from perfdoctor.record.result import Result
+from perfdoctor.reports.breakdown import breakdown
+from perfdoctor.reports.escape import plain
+from perfdoctor.reports.phrases import (
+    account_figures,
+    difference_phrase,
+    duration,
+    effect_phrase,
+    number,
+    telling_effects,
+)
+from perfdoctor.reports.terminal.findings import Detail, Line, finding_lines
+from perfdoctor.reports.terminal.relayed import clients_table, requests_table
+from perfdoctor.reports.terminal.runs import runs_table
+from perfdoctor.reports.terminal.tuning import tuning_lines
+from perfdoctor.reports.terminal.wait import wait_lines
+
+_DIFFERENCES_SHOWN = 8
+_SCREEN_LINES, _SCREEN_COLUMNS = 30, 80
+
+
+def as_text(result: Result, verbose: bool = True, width: int = 80) -> str:
+    output = io.StringIO()
+    print_result(result, Console(file=output, width=width, color_system=None), verbose)
+    return "".join(f"{line.rstrip()}\n" for line in output.getvalue().splitlines())
+
+
+def print_result(result: Result, console: Console, verbose: bool = False) -> None:
+    """A measurement's answer fits one screen: it is told in less and less detail until it does."""
+    if verbose or not any(run.gen_tps for run in result.runs):
+        return _print(result, console, Detail.ALL if verbose else Detail.USUAL)
+    fitting = (detail for detail in sorted(Detail, reverse=True)[1:] if _height(result, detail) <= _SCREEN_LINES)
+    return _print(result, console, next(fitting, Detail.BARE))
+
+
+def _height(result: Result, detail: Detail) -> int:
+    output = io.StringIO()
+    _print(result, Console(file=output, width=_SCREEN_COLUMNS, color_system=None), detail)
+    return sum(max(1, math.ceil(len(line.rstrip()) / _SCREEN_COLUMNS)) for line in output.getvalue().splitlines())
+
+
+def _print(result: Result, console: Console, detail: Detail) -> None:
+    print_lines(console, [(0, Text(plain(result.verdict), "bold"), True)])
+    if split := list(wait_lines(result, detail, console.width, console.encoding.startswith("utf"))):
+        console.print()
+        print_lines(console, split)
+    if table := clients_table({run.name: run.traffic for run in result.runs}) or runs_table(result):
+        console.print()
+        console.print(table)
+    if detail == Detail.ALL and (requests := requests_table(result)):
+        console.print()
+        console.print(requests)
+    for section in (
+        _breakdowns(result, detail),
+        _unmeasured(result, detail),
+        _differences(result, detail),
+        finding_lines(result, detail),
+        tuning_lines(result, detail) if result.tuning else _fixed(result, detail),
+        _figures(result) if detail == Detail.ALL else [],
+        _footnotes(result, detail),
+    ):
+        if lines := list(section):
+            console.print()
+            print_lines(console, lines)
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    for indent, text, may_wrap in lines:
+        if console.width < 60:
+            indent = min(indent, 4)
+        for part in text.wrap(console, max(20, console.width - indent)) if may_wrap else [text]:
+            part.rstrip()
+            console.print(Text(" " * indent) + part, soft_wrap=True)
+
+
+def _line(text: str, style: str = "", indent: int = 2) -> Line:
+    return indent, Text(plain(text), style), True
+
+
+def _breakdowns(result: Result, detail: Detail) -> Iterator[Line]:
+    for run in result.runs[: None if detail > Detail.LEAST else 1]:
+        for text in breakdown(run, whole=detail == Detail.ALL):
+            yield _line(f"{run.name}, {text}" if len(result.runs) > 1 else text)
+
+
+def _unmeasured(result: Result, detail: Detail) -> Iterator[Line]:
+    skipped = [run.name for run in result.runs if run.status == "skipped"] if detail < Detail.SHORT else []
+    for run in result.runs:
+        if run.status != "ok" and run.name not in skipped:
+            yield _line(f"{run.name} {run.status}: {run.reason}", "red" if run.status == "failed" else "dim")
+            last_lines = run.last_lines[-4 if detail >= Detail.SHORT else -1 :]
+            yield from (_line(f"> {line[:200]}", "dim", 4) for line in last_lines)
+    if skipped:
+        yield _line(f"Skipped: {', '.join(skipped)}", "dim")
+
+
+def _differences(result: Result, detail: Detail) -> Iterator[Line]:
+    # Once a command is proved, the other differences matter little.
+    few = 0 if result.fixed or detail < Detail.SHORT else 3
+    most = {Detail.ALL: None, Detail.USUAL: _DIFFERENCES_SHOWN}.get(detail, few)
+    if not (shown := result.differences[:most]):
+        return
+    yield _line("Differs:")
+    for difference in shown:
+        yield _line(f"{difference.name}: {difference_phrase(difference)}", indent=4)
+    if more := len(result.differences) - len(shown):
+        yield _line(f"and {more} more, which --verbose lists", "dim", 4)
+
+
+def _fixed(result: Result, detail: Detail) -> Iterator[Line]:
+    """The slowest run first, and where room is short, that one alone."""
+    rates, most = {run.name: run.gen_tps or 0.0 for run in result.runs}, None if detail >= Detail.SHORT else 1
+    accounts = sorted((each for each in result.accounts if len(each.parts) > 1), key=lambda each: rates[each.run])
+    for account in accounts[:most] if detail > Detail.LEAST else []:
+        parts = " + ".join(f"{figure} {name}" for name, figure in account_figures(account)).replace("+ -", "- ")
+        gap = number(account.run_ms - account.against_ms)
+        yield _line(f"{account.run} takes {gap} ms a token more than {account.against}: {parts}")
+    for fixed in sorted(result.fixed, key=lambda each: rates[each.run])[:most]:
+        effects = ", ".join(effect_phrase(effect) for effect in telling_effects(fixed.effects, with_generation=True))
+        yield _line(f"Fixed {fixed.run}, about {number(fixed.gen_tps)} t/s. Measured afresh: {effects}:")
+        yield from ((4, Text(plain(line), "bold"), False) for line in fixed.command.splitlines())
+        if fixed.behaviour:
+            yield _line(f"This also changes: {'; '.join(fixed.behaviour)}", indent=4)
+
+
+def _figures(result: Result) -> Iterator[Line]:
+    for run in result.runs:
+        if not run.gen_tps:
+            continue
+        waits = ", ".join(f"{name} {duration(ms)}" for name, ms in run.token_ms.items())
+        yield _line(
+            f"{run.name}: load {duration(run.load_ms)}, prompt {number(run.prompt_tps)} t/s, "
+            f"a whole answer {number(run.full_gen_tps)} t/s, token times {waits}"
+        )
+
+
+def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
+    if detail < Detail.USUAL:
+        yield from (_line(note, "dim") for note in result.notes[: None if detail == Detail.SHORT else 1])
+        owed = len({each.cause for each in result.left_out})
+        more = [f"{owed} left for --resume"] * bool(owed) + [f"{len(result.notes)} notes"] * (len(result.notes) > 1)
+        yield _line(f"--verbose shows the rest{': ' * bool(more)}{', '.join(more)}.", "dim")
+        return
+    verbose, limits = detail == Detail.ALL, []
+    if result.ceilings:
+        best = max(result.ceilings, key=lambda ceiling: ceiling.gen_tps)
+        limits.append(f"memory bandwidth allows about {number(best.gen_tps)} t/s (an estimate)")
+    if result.bench_gen_tps:
+        limits.append(f"llama-bench, which never samples, reports {number(result.bench_gen_tps)} t/s")
+    if limits:
+        yield _line(f"Ceiling: {'; '.join(limits)}.", "dim")
+    for left in result.left_out:
+        cost = f", needs about {left.cost_seconds:.0f} s" if left.cost_seconds else ""
+        what = "the fixed command" if left.cause == "fixed" else left.cause
+        yield _line(f"Left out: {what} in {left.run} ({left.reason}{cost}).", "dim")
+    causes_by_reason: dict[str, list[str]] = {}
+    for unchecked in result.unchecked:
+        causes_by_reason.setdefault(unchecked.reason, []).append(unchecked.cause)
+    for reason, causes in list(causes_by_reason.items())[: None if verbose else 3]:
+        yield _line(f"Not checked ({', '.join(causes)}): {reason}", "dim")
+    yield from (_line(note, "dim") for note in result.notes)
+    if result.workload:
+        yield _line(f"Measured on {result.workload}.", "dim")

@@ -1,0 +1,57 @@
+"""The parts of a wait, and the usual speed, as the terminal and the page both word them."""
+
+from dataclasses import dataclass
+
+from perfdoctor.record.result import Result, RunSummary
+from perfdoctor.record.wait import PARTS
+from perfdoctor.reports.phrases import number
+
+LABELS = dict(zip(PARTS, ("load", "queue", "prompt", "re-read", "generation", "unsplit"), strict=True))
+_VERDICTS = {"normal": "is normal", "slow": "is slow", "fast": "is faster than expected"}
+
+
+@dataclass
+class Part:
+    label: str
+    seconds: float
+    detail: str
+
+
+def parts_of(result: Result) -> list[Part]:
+    """Empty for a measurement, whose requests were perfdoctor's own."""
+    wait = result.wait
+    if any(run.ttft_ms for run in result.runs):
+        return []
+    details = {
+        "load_s": _counted(wait.loads, "load"),
+        "reread_s": "which a kept cache would have saved",
+        "generation_s": _counted(wait.requests, "request"),
+        "unsplit_s": f"{_counted(wait.requests, 'request')}, timed only as a whole",
+    }
+    known = {part: seconds for part in PARTS if (seconds := getattr(wait, part))}
+    if "generation_s" in known and known.get("unsplit_s", wait.seconds) < 0.05 * wait.seconds:
+        del known["unsplit_s"]
+    return [Part(LABELS[part], seconds, details.get(part, "")) for part, seconds in known.items()]
+
+
+def speed_sentences(result: Result, most: int | None = None) -> list[str]:
+    runs = [run for run in result.runs if run.speed and (run.speed.low or run.facts.gen_tps)]
+    runs = sorted(runs, key=lambda run: run.speed is None or run.speed.verdict != "slow")
+    said = {_speed(run): run.name for run in reversed(runs)}
+    named = len(result.runs) > 1 and len(said) > 1
+    return [f"{name}: {text}" if named else text for text, name in reversed(said.items())][:most]
+
+
+def _speed(run: RunSummary) -> str:
+    speed = run.speed
+    assert speed is not None
+    if not speed.low:
+        return f"Whether the speed is normal cannot be told: {speed.basis}."
+    usual = f"{number(speed.low)} to {number(speed.high)} t/s is usual, for {speed.basis}."
+    if speed.verdict == "unknown":
+        return f"No rate is logged that could be judged; {usual}"
+    return f"Generation {_VERDICTS[speed.verdict]} for this model and placement: {usual}"
+
+
+def _counted(count: int | None, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}" if count else ""

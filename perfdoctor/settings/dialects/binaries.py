@@ -1,0 +1,144 @@
+"""Settings in the dialect of llama-cli and llama-server."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from perfdoctor.record.errors import UserError
+from perfdoctor.settings.command import Command
+from perfdoctor.settings.dialects.values import as_word, truth, typed
+from perfdoctor.settings.environment import environment_of, is_secret, without_env
+from perfdoctor.settings.parsing.flags import MODEL, REMOTE_MODEL, Option, hyphenated, last_value, options_of, replaced
+from perfdoctor.settings.table import BY_FLAG, CPU_MOE, FLASH_TAKES_VALUE, LOAD_MODE, OTHER_BY_FLAG, TABLE, Setting
+from perfdoctor.settings.workload_flags import WORKLOAD_FLAGS
+
+# Every version takes a number that is too large; `all` is recent, and -1 has always meant the default.
+ALL_LAYERS = 999
+
+_NO_SETTING = WORKLOAD_FLAGS | {"", *MODEL, *REMOTE_MODEL, "-a", "-hft"}
+_LOAD_MODES = {"mmap": (True, False), "mmap+mlock": (True, True), "mlock": (False, True), "none": (False, False)}
+_ALSO_READ = {"LLAMA_ARG_LOAD_MODE": LOAD_MODE[0], "LLAMA_ARG_CPU_MOE": CPU_MOE[0], "LLAMA_ARG_SPEC_DRAFT_MODEL": "-md"}
+
+
+def read_flags(args: list[str], env: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that the user chose, and the flags that Facts has no field for."""
+    chosen: dict[str, Any] = {}
+    overrides: list[str] = []
+    unknown: dict[str, list[list[str]]] = {}
+    for option in _variables_as_flags(env) + options_of(args):
+        flag, value = hyphenated(option.flag), next(iter(option.values), None)
+        if flag in LOAD_MODE:
+            chosen["mmap"], chosen["mlock"] = _LOAD_MODES.get(value or "", (value != "dio", False))
+        elif flag in CPU_MOE:
+            chosen["n_cpu_moe"] = -1 if value is None or truth(value) else 0
+        elif option.name == "-ot":
+            overrides += option.values
+        elif flag in BY_FLAG:
+            chosen[BY_FLAG[flag].name] = _value(BY_FLAG[flag], flag, value)
+        elif option.name not in _NO_SETTING and flag in OTHER_BY_FLAG:
+            unknown[option.name] = [option.values]
+        elif option.name not in _NO_SETTING and not is_secret(flag):
+            unknown.setdefault(flag, []).append(option.values)
+    if overrides:
+        chosen["override_tensor"] = ",".join(overrides)
+    return chosen, {flag: _other_value(uses) for flag, uses in unknown.items()}
+
+
+def with_flag(command: Command, setting: Setting, value: Any, offered: Collection[str]) -> Command:
+    """`offered` is what the binary's --help lists. Without it, the line's own spelling decides."""
+    names, variables = setting.spellings, setting.variables
+    if not names:
+        raise UserError(f"{command.engine} has no setting {setting.name}.")
+    if setting.name in ("mmap", "mlock") and _has_load_mode(command, offered):
+        now = {"mmap": True, "mlock": False} | read_flags(command.args, environment_of(command, {}))[0]
+        now[setting.name] = setting.neutral if value is None else value
+        mode = next(mode for mode, means in _LOAD_MODES.items() if means == (now["mmap"], now["mlock"]))
+        names, variables = [*names, *LOAD_MODE], [*variables, "LLAMA_ARG_LOAD_MODE"]
+        words = [] if mode == "mmap" else [LOAD_MODE[0], mode]
+    else:
+        words = _words(setting, value, offered, command.args)
+    if setting.name == "n_cpu_moe":
+        names = [*names, *CPU_MOE]
+    variables += [name for name, flag in _ALSO_READ.items() if flag in names]
+    if words and offered and words[0] not in offered:
+        words[0] = _offered_spelling(words[0], offered, command)
+    return replace(without_env(command, variables), args=replaced(command.args, names, words))
+
+
+def with_other_flag(command: Command, flag: str, value: Any, offered: Collection[str]) -> Command:
+    if flag in OTHER_BY_FLAG:
+        command = without_env(command, OTHER_BY_FLAG[flag].variables)
+    if value is None or value is False:
+        return replace(command, args=replaced(command.args, [flag], []))
+    spelling = _offered_spelling(flag, offered, command) if offered and flag not in offered else flag
+    if isinstance(value, list):
+        uses = value if value and isinstance(value[0], list) else [value]
+    else:
+        uses = [[] if value is True else [value]]
+    words = [word for values in uses for word in (spelling, *map(as_word, values))]
+    return replace(command, args=replaced(command.args, [flag], words))
+
+
+def _variables_as_flags(env: Mapping[str, str]) -> list[Option]:
+    options = [Option(flag, [env[name]]) for name, flag in _ALSO_READ.items() if name in env]
+    for setting in (*TABLE.values(), *dict.fromkeys(OTHER_BY_FLAG.values())) if env else ():
+        on, *negated = setting.variables or [""]
+        if any(name in env for name in negated):
+            # llama.cpp goes by the presence of a NO_ variable, whatever its value.
+            options.append(Option(setting.off.split()[0]))
+        elif on in env and (setting.kind != "bool" or setting.name in TABLE):
+            options.append(Option(setting.spellings[0], [env[on]]))
+        elif on in env and (flags := setting.flags if truth(env[on]) else setting.off):
+            options.append(Option(flags.split()[0]))
+    return options
+
+
+def _value(setting: Setting, flag: str, value: str | None) -> Any:
+    if setting.name == "grammar":
+        return bool(value)
+    if setting.kind == "bool":
+        given = True if value is None else truth(value)
+        return given if given is None or flag not in setting.off.split() else not given
+    if setting.name == "gpu_layers" and value in ("all", "-1", "-2"):
+        return None if value == "-1" else -1
+    if setting.name == "numa" and value is None:
+        return "distribute"  # a plain switch until February 2024
+    if setting.name == "fit_target" and value:
+        value = value.partition(",")[0]
+    return typed(setting, value)
+
+
+def _other_value(uses: list[list[str]]) -> Any:
+    """True for a switch, the value, a list of values, or for a repeated flag a list of such lists."""
+    if not any(uses):
+        return True
+    if len(uses) > 1:
+        return uses
+    return uses[0][0] if len(uses[0]) == 1 else uses[0]
+
+
+def _has_load_mode(command: Command, offered: Collection[str]) -> bool:
+    if offered:
+        return LOAD_MODE[0] in offered
+    return last_value(command.args, LOAD_MODE) is not None or "LLAMA_ARG_LOAD_MODE" in environment_of(command, {})
+
+
+def _words(setting: Setting, value: Any, offered: Collection[str], args: list[str]) -> list[str]:
+    flag = setting.spellings[0]
+    if value is None:
+        return []
+    if setting.name == "flash_attn" and (FLASH_TAKES_VALUE in offered if offered else last_value(args, [flag]) != ""):
+        return [flag, "on" if value else "off"]
+    if setting.kind == "bool":
+        return [] if value == setting.neutral else [flag if value else setting.off.split()[0]]
+    if setting.name == "n_cpu_moe" and value <= 0:
+        return [CPU_MOE[0]] if value else []
+    return [flag, as_word(ALL_LAYERS if setting.name == "gpu_layers" and value < 0 else value)]
+
+
+def _offered_spelling(flag: str, offered: Collection[str], command: Command) -> str:
+    name = Option(flag).name
+    for known in offered:
+        if Option(known).name == name:
+            return known
+    raise UserError(f"This version of {command.engine} has no {flag}. Update llama.cpp, or leave the setting out.")

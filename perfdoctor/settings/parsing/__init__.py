@@ -1,0 +1,1 @@
+"""Command lines and config files, taken apart."""

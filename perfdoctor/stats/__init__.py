@@ -1,0 +1,1 @@
+"""Intervals and sequential tests on plain numbers. Nothing here knows of engines or recordings."""

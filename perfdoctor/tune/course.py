@@ -1,0 +1,90 @@
+"""The course of `tune`: measure the user's line, search, drop what adds nothing, prove, and fill the context."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from perfdoctor.analysis.figures.ratios import level
+from perfdoctor.analysis.tuning.goal import weights_of
+from perfdoctor.analysis.tuning.outcome import proved_gain
+from perfdoctor.measure.job import Job
+from perfdoctor.probes.model.gguf import read_model
+from perfdoctor.record.errors import UserError
+from perfdoctor.record.model import Model
+from perfdoctor.record.tuning import Tuning
+from perfdoctor.tune.race import Races
+from perfdoctor.tune.search import USUAL_LOADS, Search
+
+DEFAULT_BUDGET = 300.0
+_LONGEST_FILL = 600.0
+_LONGEST_PROOF = 15  # times the shortest: a gain that needs more is too near the limit to be worth the wait
+_FIRST_SLICES = 6
+_MOST_FILES = 40
+
+
+def run_tuning(job: Job, tuning: Tuning) -> None:
+    job.recording.tuning, budget = tuning, job.budget
+    if not budget.given:
+        budget.seconds, budget.least_loads = DEFAULT_BUDGET, USUAL_LOADS
+    if not _measure_start(job, tuning):
+        return
+    races = Races(job, tuning)
+    if not budget.given:
+        budget.seconds = max(budget.seconds, math.ceil(budget.spent() + (USUAL_LOADS + 1) * races.cost()))
+    models = _other_quantisations(job.recording.model) if "quantisation" in tuning.allow else []
+    while True:
+        search = Search(job, tuning, races, models)
+        search.climb()
+        search.prune()
+        if tuning.best == tuning.run or not _is_proved(job, tuning, search, races):
+            return
+        if not budget.given:
+            budget.seconds = max(budget.seconds, budget.spent() + _LONGEST_FILL)
+        if not (failure := search.fill(tuning.best, job.remaining()).failure):
+            return
+        # The search is retraced without the step that is likeliest to have cost the memory.
+        kept = [each for each in tuning.attempts if each.kind == "search" and each.kept and not each.failure]
+        max(reversed(kept), key=lambda each: search.takes_memory(each.trial, each.control)).failure = failure
+
+
+def _measure_start(job: Job, tuning: Tuning) -> bool:
+    recording, name = job.recording, tuning.run
+
+    def is_known() -> bool:
+        timed = sum((piece.run, piece.stage, piece.kind) == (name, "compare", "timed") for piece in recording.slices)
+        return timed >= _FIRST_SLICES
+
+    def is_measured() -> bool:
+        return all(level(recording, name, metric) for metric in weights_of(recording, tuning.goal, name))
+
+    if not is_measured():
+        job.measure([name], until=is_known, seconds=job.remaining() / 10)
+    return recording.run(name).status == "ok" and is_measured()
+
+
+def _is_proved(job: Job, tuning: Tuning, search: Search, races: Races) -> bool:
+    proof = search.attempt_on("proof", tuning.run, tuning.best)
+    gain, seconds = proved_gain(job.recording, tuning, proof), job.remaining() - search.fill_seconds()
+    if not (gain and gain.is_proved) and not job.budget.forbids_load(races.cost(2)):
+        job.progress.step("Measuring the best line against yours, on new processes")
+        proof.failure = None
+        seconds = seconds if job.budget.given else min(seconds, _LONGEST_PROOF * races.cost(2))
+        races.prove(proof, max(seconds, races.cost(2)))
+        gain = proved_gain(job.recording, tuning, proof)
+    return bool(gain and gain.is_proved)
+
+
+def _other_quantisations(model: Model | None) -> list[Model]:
+    """Files beside the model that hold the same one. Nothing is downloaded or converted."""
+    if not model:
+        return []
+    found: list[Model] = []
+    for path in sorted(Path(model.path).parent.glob("*.gguf"))[:_MOST_FILES]:
+        with suppress(UserError):
+            other = read_model(str(path))
+            same = all(
+                getattr(other, name) == getattr(model, name) for name in ("name", "n_layer", "n_embd", "n_vocab")
+            )
+            if same and other.quantisation not in [each.quantisation for each in (model, *found)]:
+                found.append(other)
+    return found

@@ -1,0 +1,1 @@
+"""What is worth a load next. Nothing here touches the machine."""

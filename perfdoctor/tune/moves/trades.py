@@ -1,0 +1,58 @@
+"""Speed that is paid for in answers or capacity. Standing.may refuses each unless the user has allowed it."""
+
+from collections.abc import Iterator
+
+from perfdoctor.causes.evidence.offload import gpu_mib
+from perfdoctor.causes.evidence.slots import context_a_client
+from perfdoctor.causes.evidence.weights import MIB
+from perfdoctor.record.change import Change
+from perfdoctor.record.profile import Profile
+from perfdoctor.tune.moves.move import Move, Standing
+from perfdoctor.tune.moves.placement import refitted, wants_memory
+from perfdoctor.tune.moves.work import power_of_two
+
+_Q8_OF_F16 = 34 / 64
+_LEAST_CONTEXT = 4096
+_DEEP = 1024
+
+
+def moves(standing: Standing) -> Iterator[Move]:
+    for propose in (_cache_type, _context, _quantisation):
+        yield from filter(None, propose(standing))
+
+
+def _cache_type(standing: Standing) -> Iterator[Move | None]:
+    case, facts, depth = standing.case, standing.case.facts, (standing.case.profile or Profile()).depth
+    if {facts.cache_type_k, facts.cache_type_v} <= {None, "f16"}:
+        settings = {"cache_type_k": "q8_0", "cache_type_v": "q8_0"} | ({} if facts.flash_attn else {"flash_attn": True})
+        worth, behaviour = 0.15 if wants_memory(case) or depth >= _DEEP else 0.03, "the cache holds 8 bits a value"
+        move = Move("cache-type", "q8_0", "f16", Change(settings), worth, behaviour=behaviour)
+        yield refitted(standing, move, -gpu_mib(case, "kv") * (1 - _Q8_OF_F16))
+    else:
+        move = Move(
+            "cache-type", "f16", facts.cache_type_k, Change({"cache_type_k": "f16", "cache_type_v": "f16"}), 0.1
+        )
+        yield refitted(standing, move, gpu_mib(case, "kv") * (1 / _Q8_OF_F16 - 1))
+
+
+def _context(standing: Standing) -> Iterator[Move | None]:
+    """A shorter context is faster only by the room that it makes for weights."""
+    case, profile, now = standing.case, standing.case.profile or Profile(), context_a_client(standing.case)
+    used = profile.tokens_a_client(standing.prompt_tokens)
+    wanted = max(_LEAST_CONTEXT, power_of_two(2 * max([used, *(call.prompt_tokens for call in profile.calls)])))
+    if now and case.facts.n_ctx and wanted < now and wants_memory(case):
+        total = case.facts.n_ctx * wanted // now if case.about.is_binary else wanted
+        behaviour = f"a request holds {wanted:,} tokens, and no longer {now:,}"
+        move = Move("context", wanted, now, Change({"n_ctx": total}), 0.3, behaviour=behaviour)
+        yield refitted(standing, move, -gpu_mib(case, "kv") * (1 - wanted / now))
+
+
+def _quantisation(standing: Standing) -> Iterator[Move | None]:
+    case, model = standing.case, standing.case.model
+    for other in standing.other_models:
+        if model and other.path != model.path:
+            change = Change({"-m" if case.about.is_binary else case.about.model_key: other.path})
+            worth, behaviour = max(0.03, 1 - other.size_bytes / model.size_bytes), f"the model is {other.quantisation}"
+            move = Move("quantisation", other.path, model.path, change, worth, behaviour=behaviour)
+            on_gpu = min(1.0, gpu_mib(case) * MIB / model.size_bytes)
+            yield refitted(standing, move, on_gpu * (other.size_bytes - model.size_bytes) / MIB)

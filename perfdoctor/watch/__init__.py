@@ -1,0 +1,1 @@
+"""The job of `watch`: a running server under its own traffic."""

@@ -1,0 +1,1 @@
+"""Reading what passes the relay. Only `watcher.py` touches the machine."""

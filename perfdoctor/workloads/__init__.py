@@ -1,0 +1,1 @@
+"""Profiles, prompts and captured requests."""

@@ -1,0 +1,3 @@
+from tests.measure.conftest import compare, machine
+
+__all__ = ["compare", "machine"]
