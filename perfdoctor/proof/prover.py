@@ -125,13 +125,14 @@ class Prover:
         if experiment.state == "pending" and all(map(kept.holds, suspect.changes)):
             experiment.state, experiment.reason = "skipped", "another fix has already made its change"
         elif experiment.state == "pending":
-            self._first_turn(experiment, kept, [change for change in suspect.changes if not kept.holds(change)])
+            changes = [change for change in suspect.changes if not kept.holds(change)]
+            self._first_turn(experiment, kept, changes, suspect.likely)
         self.made.append(experiment)
         if may_keep:
             self._keep_if_it_helps(experiment)
         return experiment
 
-    def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change]) -> None:
+    def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change], likely: bool) -> None:
         run = self._recording.run(experiment.run)
         too_large = [why_too_large(self._recording, run.facts, kept.then(change)) for change in changes]
         changes = [change for change, reason in zip(changes, too_large, strict=True) if not reason]
@@ -140,7 +141,8 @@ class Prover:
         if not changes:
             experiment.state, experiment.reason = "skipped", too_large[0]
             return
-        if self._affords(cost):
+        # Trying a likely suspect at all is worth more than the precision of the last measure.
+        if self._affords(cost, barely=likely):
             self.job.progress.step(f"Testing {experiment.cause} in {run.name}")
         experiment.change = changes[0]
         search = self._trials.cost(run.name, len(changes) + 1, kept, changes)
@@ -152,7 +154,7 @@ class Prover:
             experiment.stage, experiment.control, experiment.trial = whole.stage, whole.control, whole.trial
             experiment.state, experiment.reason = whole.state, whole.reason
             self.made = [other for other in self.made if other is not whole]
-        elif self._affords(cost):
+        elif self._affords(cost, barely=likely):
             self._set_sides(experiment, kept)
             share = self._spare() / (len(self._queue) + 1)
             self._trials.test(experiment, max(cost, min(share, _FIRST_TURN * cost)))
@@ -291,14 +293,17 @@ class Prover:
         whole = self._together.get(run)
         return not whole or whole.change != self.kept.get(run) or self._proof(whole).outcome != "confirmed"
 
-    def _spare(self) -> float:
-        """The time left, less what each run's last measure needs, if it has no command yet and that is within reach."""
+    def _spare(self, barely: bool = False) -> float:
+        """The time left, less what each run's last measure needs, if it has no command yet and that is within reach.
+
+        `barely` leaves that measure only the least that could settle it.
+        """
         waiting = [run for run in self.kept if not (run in self._together and best_command(self._recording, run))]
         left, costs = self.job.remaining(), [self._trials.cost(run) for run in waiting]
-        return left - sum(min(2 * cost, cost + 5) for cost in costs if left > cost)
+        return left - sum(cost if barely else min(2 * cost, cost + 5) for cost in costs if left > cost)
 
-    def _affords(self, seconds: float) -> bool:
-        return self._spare() >= seconds
+    def _affords(self, seconds: float, barely: bool = False) -> bool:
+        return self._spare(barely) >= seconds
 
     def _proof(self, experiment: Experiment) -> Proof:
         return proof_of(self._recording, experiment)

@@ -224,6 +224,17 @@ def test_samplers_are_proved_when_no_second_load_fits_the_budget(machine, compar
     assert [left["cause"] for left in result["left_out"]] == ["fixed"]
 
 
+def test_time_kept_for_the_last_measure_does_not_shut_out_a_likely_suspect(machine, compare):
+    # More threads do harm here, so the try of all suspects together yields no command.
+    machine.token_ms = lambda facts: (6.0 if facts.top_k == 0 else 4.0) * (2.5 if facts.n_threads > 1 else 1)
+    machine.first_ms = lambda facts: 80.0 if facts.n_batch == 8 else 40.0
+    machine.load_seconds = 1.5
+    result = compare("--top-k 0 -b 8", program="llama-server -t 1 -m", flags=["--budget", 52])
+    assert statuses(result)["batch-too-small"] == "confirmed"
+    assert result["fixed"][0]["command"].endswith("--top-k 40 -b 512")
+    assert machine.now <= 52
+
+
 def test_sides_that_share_a_process_do_not_share_a_new_prompt(machine, compare):
     machine.token_ms = lambda facts: sampler_costs(facts) / 4
     compare("--top-k 0")

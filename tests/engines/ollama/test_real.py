@@ -121,7 +121,8 @@ def test_a_load_option_is_tried_on_a_server_of_our_own(users_server):
     server = users_server()
     server.load("trickle")
     runners = psutil.Process(server.pid).children()
-    result = result_of("compare", "--run", "ollama run trickle", "--profile", "ci", "--budget", 40)
+    # Other suspects may be tried first, so the budget is several times what this one needs.
+    result = result_of("compare", "--run", "ollama run trickle", "--profile", "ci", "--budget", 100)
     assert finding(result, "batch-too-small")["effects"]
     assert psutil.Process(server.pid).children() == runners
 
