@@ -117,13 +117,13 @@ def best_command(recording: Recording, run: str) -> Experiment | None:
     ours = [experiment for experiment in recording.experiments if experiment.run == run]
     lean = next((e for e in ours if e.cause == FIXED and not _why_not_fixed(recording, e)), None)
     # With no time for that last measure, any proof against the user's own line on new processes will do.
-    others = [e for e in ours if (e.cause == TOGETHER or e.kept) and e.control == run and _stands(recording, e)]
+    others = [e for e in ours if e.control == run and (e.cause == TOGETHER or (e.kept and not lean))]
+    others = [experiment for experiment in others if _stands(recording, experiment)]
     gains = [(judge_gain(recording, experiment), experiment) for experiment in others]
-    if lean:
+    if lean and gains:
         proof = judge_gain(recording, lean)
         # A change that was never tried alone is missing from the lean command, but not for having failed.
         untried = any(e.state == "pending" and e.cause not in (FIXED, TOGETHER, SETTING_DIFFERS) for e in ours)
-        gains = [(other, e) for other, e in gains if e.cause == TOGETHER]
         gains = [(it, e) for it, e in gains if _surely_better(it, proof) or (untried and it.saved > proof.saved)]
     return max(gains, key=lambda pair: pair[0].saved)[1] if gains else lean
 

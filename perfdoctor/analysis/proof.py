@@ -50,7 +50,7 @@ def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
     proof = Proof(reason=TOO_WIDE)
     unbounded = []
     for metric, matters in MATTERS.items():
-        if not (effect := _effect(recording, experiment.trial, experiment.control, experiment.stage, metric)):
+        if not (effect := effect_on(recording, experiment.trial, experiment.control, experiment.stage, metric)):
             continue
         proof.effects.append(effect)
         gain = effect.as_gain()
@@ -81,7 +81,7 @@ def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
 def _weigh_the_trade(recording: Recording, experiment: Experiment, proof: Proof) -> None:
     """Slower tokens are the fair price of a sooner first one, so long as all clients together lose little."""
     sides = recording, experiment.trial, experiment.control, experiment.stage
-    proof.effects += [effect for metric in OF_ROUNDS if (effect := _effect(*sides, metric))]
+    proof.effects += [effect for metric in OF_ROUNDS if (effect := effect_on(*sides, metric))]
     proof.is_trade = proof.gain("ttft_ms") >= _WORTH_A_TRADE and proof.gain("total_tps") >= _KEPT_TOTAL
     if proof.is_trade:
         proof.saved = max(proof.saved, share_saved(recording, experiment, {"ttft_ms": proof.gain("ttft_ms")}))
@@ -115,16 +115,16 @@ def _shared_alpha(experiment: Experiment) -> float:
 
 def _surely_gains(recording: Recording, experiment: Experiment, metric: Metric) -> bool:
     alpha = _shared_alpha(experiment)
-    effect = _effect(recording, experiment.trial, experiment.control, experiment.stage, metric, alpha)
+    effect = effect_on(recording, experiment.trial, experiment.control, experiment.stage, metric, alpha)
     return effect is not None and (effect.as_gain().low or 0.0) > 1
 
 
 def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
     """In time a token, not as a ratio: a slower change shrinks the ratio of any fixed cost."""
     peer, stage, alpha = experiment.peer_control, experiment.stage, _shared_alpha(experiment)
-    before = _effect(recording, peer, experiment.control, stage, "gen_tps", alpha)
-    after = _effect(recording, experiment.peer_trial, experiment.trial, stage, "gen_tps", alpha)
-    slowed = _effect(recording, peer, experiment.peer_trial, stage, "gen_tps")
+    before = effect_on(recording, peer, experiment.control, stage, "gen_tps", alpha)
+    after = effect_on(recording, experiment.peer_trial, experiment.trial, stage, "gen_tps", alpha)
+    slowed = effect_on(recording, peer, experiment.peer_trial, stage, "gen_tps")
     if not (before and before.low and before.high and after and after.low and after.high and slowed):
         return Proof(reason=TOO_WIDE)
     # The gap that the change leaves, in token times of the unchanged faster run.
@@ -137,8 +137,8 @@ def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
     return Proof("confirmed", [closed], ["gen_tps"], saved=saved, reason=reason)
 
 
-def _effect(
-    recording: Recording, run: str, against: str, stage: str, metric: Metric, alpha: float = ALPHA
+def effect_on(
+    recording: Recording, run: str, against: str, stage: str | None, metric: Metric, alpha: float = ALPHA
 ) -> Effect | None:
     if not (found := contrast(recording, run, against, metric, stage)):
         return None

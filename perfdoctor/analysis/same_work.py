@@ -24,7 +24,7 @@ class Work:
 
 
 def work_of(recording: Recording, run: str) -> Work | None:
-    timed = [s for s in recording.slices if (s.run, s.kind, s.stage) == (run, "timed", "compare")]
+    timed = recording.slices_of(run)
     if not timed:
         return None
     asked = [(each.answer, each.asked_tokens) for piece in timed for each in piece.round]

@@ -87,10 +87,10 @@ def _no_difference(rates: list[Comparison], next_step: str) -> str:
 
 
 def _remedy(recording: Recording, result: Result, run: str, gap: Comparison | None = None) -> str:
-    fixed, whole = next((fixed for fixed in result.fixed if fixed.run == run), None), best_command(recording, run)
+    fixed = next((fixed for fixed in result.fixed if fixed.run == run), None)
     if gap and (more_work := _more_work(result, gap)):
         return more_work
-    if fixed and whole and gap is None:
+    if fixed and gap is None and (whole := best_command(recording, run)):
         subject, s = _changes(len(members(recording, whole)))
         if proof_of(recording, whole).makes_room:
             return f"{subject} let{s} its prompts fit."

@@ -74,10 +74,11 @@ def switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def engine_settings(**given: int | None) -> dict[str, Any]:
+def engine_settings(flash_attn: bool | None = None, /, **given: int | None) -> dict[str, Any]:
     """The settings that every front end is given, by their names in Facts."""
     chosen = {name: whole(name, value, _LEAST.get(name, 1)) for name, value in given.items() if value is not None}
-    return {setting: value for name, value in chosen.items() for setting in _SETTINGS[name]}
+    sizes = {setting: value for name, value in chosen.items() for setting in _SETTINGS[name]}
+    return sizes if flash_attn is None else sizes | {"flash_attn": flash_attn}
 
 
 def command_line(command: str, model: str | list[str | None] | None, **flags: Any) -> str:

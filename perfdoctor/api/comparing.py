@@ -83,7 +83,7 @@ def compare(
             [given.text("Each of names", each) for each in given.several("names", names)],
             given.path_text("llama_cpp", llama_cpp),
             given.path_text("python", python),
-            given.engine_settings(**sizes) | ({} if flash_attn is None else {"flash_attn": flash_attn}),
+            given.engine_settings(flash_attn, **sizes),
             os.path.expanduser(given.text("profile", profile)),
             min(depths, default=None),
             os.getcwd(),

@@ -70,12 +70,12 @@ def tune(
             runs=[] if run is None else [given.line("run", run)],
             llama_cpp=given.path_text("llama_cpp", llama_cpp),
             python=given.path_text("python", python),
-            settings=given.engine_settings(**sizes) | ({} if flash_attn is None else {"flash_attn": flash_attn}),
+            settings=given.engine_settings(flash_attn, **sizes),
             profile=os.path.expanduser(given.text("profile", profile)),
             depth=None if depth is None else given.whole("depth", depth, 0),
             directory=os.getcwd(),
-            clients=None if clients is None else given.whole("clients", clients, 1),
-            turns=None if turns is None else given.whole("turns", turns, 1),
+            clients=given.count("clients", clients),
+            turns=given.count("turns", turns),
         )
         budget, seed = None if budget is None else given.real("budget", budget, 1), given.whole("seed", seed)
         one_at_a_time = None if one_at_a_time is None else given.switch("one_at_a_time", one_at_a_time)

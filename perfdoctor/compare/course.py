@@ -109,12 +109,14 @@ def _is_precise(job: Job, names: list[str]) -> bool:
     timed = Counter(s.run for s in job.recording.slices if s.stage == "compare" and s.kind == "timed")
     blocks = max((timed[name] for name in names), default=0)
     least = LEAST_ROUNDS + 1 if job.plan.profile.in_rounds else LEAST_BLOCKS
+    if blocks < least:
+        return False
     if gaps := _gaps(job, names):
         widths = [
             gap.high / gap.low / (1.25 if gap.high < 0.85 else 1.06) for gap in gaps if gap and gap.low and gap.high
         ]
-        return blocks >= least and len(widths) == len(gaps) and max(widths) <= 1
-    return blocks >= least
+        return len(widths) == len(gaps) and max(widths) <= 1
+    return True
 
 
 def _is_undecided(job: Job, names: list[str]) -> bool:

@@ -12,12 +12,6 @@ FULL_ANSWER_TRIES = 3
 _SURELY_MORE_OFTEN = 4.0
 
 
-def _slices(recording: Recording, name: str, kind: str) -> list[Slice]:
-    return [
-        piece for piece in recording.slices if piece.run == name and piece.kind == kind and piece.stage == "compare"
-    ]
-
-
 def check_ran(recording: Recording, name: str) -> Check:
     run = recording.run(name)
     if run.status == "ok":
@@ -68,7 +62,7 @@ def _prompts(recording: Recording, ours: Work, theirs: Work) -> Check | None:
 
 def _full_answers(recording: Recording) -> Check | None:
     """A cap on the answer's length can lie above a slice's. Unlike a natural end, it falls at the same token."""
-    ours, theirs = (_slices(recording, name, "full") for name in (CANDIDATE, BASELINE))
+    ours, theirs = (recording.slices_of(name, kind="full") for name in (CANDIDATE, BASELINE))
     lengths = [piece.answer.gen_tokens for piece in ours]
     usual = max((piece.answer.gen_tokens for piece in theirs), default=0)
     if not ours or any(p.answer.gen_tokens >= 0.9 * min(p.asked_tokens, usual) for p in ours):
@@ -81,4 +75,4 @@ def _full_answers(recording: Recording) -> Check | None:
 
 def full_answer_to_retry(recording: Recording) -> Slice | None:
     doubt = _full_answers(recording)
-    return _slices(recording, CANDIDATE, "full")[-1] if doubt and doubt.outcome == "inconclusive" else None
+    return recording.slices_of(CANDIDATE, kind="full")[-1] if doubt and doubt.outcome == "inconclusive" else None

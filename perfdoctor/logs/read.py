@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import BinaryIO
 
 from perfdoctor.logs.commands import pasted_facts
@@ -59,6 +60,8 @@ def facts_from_text(text: str) -> Facts:
     return replace(facts, features_whole=True) if facts.features else facts
 
 
+# Every row of a llama-bench table is a run with the same lines.
+@lru_cache(maxsize=1)
 def stored_activity(lines: str) -> Activity | None:
     """From the lines that a recording keeps of a run, unless some were left out."""
     runs = [] if " lines left out]\n" in lines else read_log(io.BytesIO(lines.encode("utf-8", "replace")), "log")

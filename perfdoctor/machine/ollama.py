@@ -8,7 +8,6 @@ from perfdoctor.engines.adapters.ollama import PrivateOllama
 from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.ollama.client import Client
 from perfdoctor.engines.ollama.lookup import by_name
-from perfdoctor.engines.ollama.names import same
 from perfdoctor.engines.ollama.server import PLATFORMS, address, describe_server, find_program, logged_loads, servers
 from perfdoctor.engines.ollama.store import parameters_of
 from perfdoctor.record.errors import EngineError
@@ -55,7 +54,7 @@ def look_at_ollama(model: str | None) -> Seen | None:
     shown = client.show(name) if server else None
     own = shown.parameters if shown else parameters_of(named.hosted.store, name)
     run.facts.host_settings |= {"num_ctx": str(own["num_ctx"])} if "num_ctx" in own else {}
-    held = next((each for each in client.loaded() if same(each.name, name)), None) if server else None
+    held = client.find_loaded(name) if server else None
     return Seen(run, named.hosted.weights, (held.size_vram or held.size) / 2**20 if held else 0.0)
 
 
@@ -67,8 +66,7 @@ def _devices(server: HostServer | None, client: Client, program: str | None) -> 
                 return Facts(devices=run.facts.devices, backends=["CPU"])
         if any(each.size_vram for each in client.loaded()):
             return Facts(devices=[Device("GPU", name="a GPU that holds a model now")])
-        is_here = server.platform and server.launcher not in ("docker", "compose")
-        if not (program := (server.program or program) if is_here else None):
+        if not (program := (server.program or program) if server.shares_our_files else None):
             return Facts()
     env: dict[str, str | None] = dict(server.variables) if server else {}
     command = Command(OLLAMA.kind, [program or "ollama", "serve"], env=env, hosted=Hosted(server=server))

@@ -193,8 +193,7 @@ class Fleet:
             run.log = engine.log()
             return
         # From the same slices as our own figure, so that the two can stand side by side.
-        timed = (s for s in self._recording.slices if (s.run, s.stage, s.kind) == (name, "compare", "timed"))
-        answers = [answer for piece in timed for answer in piece.answers]
+        answers = [answer for piece in self._recording.slices_of(name) for answer in piece.answers]
         if rated := [(answer.gen_tokens, answer.reported_gen_tps) for answer in answers if answer.reported_gen_tps]:
             run.facts.gen_tps = sum(tokens for tokens, _ in rated) / sum(tokens / rate for tokens, rate in rated)
 

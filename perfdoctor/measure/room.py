@@ -21,9 +21,9 @@ _OUT_OF_MEMORY = re.compile(r"memory|alloc|\bOOM\b|killed", re.IGNORECASE)
 
 def room_for_another(recording: Recording, loaded: list[Run], run: Run, between_loads: Sequence[Run] = ()) -> bool:
     """Judged by the largest engine loaded so far, since all of them hold the same model."""
-    peak = max(map(_peak_mib, loaded))
+    peak = max(run.peak_mib for run in loaded)
     host = recording.host
-    available = psutil.virtual_memory().available / _MIB - sum(map(_peak_mib, between_loads))
+    available = psutil.virtual_memory().available / _MIB - sum(run.peak_mib for run in between_loads)
     if host and host.memory_limit_mib:
         available = min(available, host.memory_limit_mib - len(loaded) * peak)
     on_gpu = max(_gpu_mib(each.facts) for each in loaded)
@@ -91,10 +91,6 @@ def _spare_mib(
         if devices and all(device.free_mib for device in devices)
     ]
     return max(before) - sum(_gpu_mib(run.facts) or _model_mib(recording) for run in holders) if before else None
-
-
-def _peak_mib(run: Run) -> float:
-    return max((load.peak_memory_mib or 0.0 for load in run.loads), default=0.0)
 
 
 def may_be_crowding(error: EngineError, beside: list[Run]) -> bool:

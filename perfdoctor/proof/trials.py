@@ -144,7 +144,7 @@ class Trials:
         self, experiment: Experiment, names: list[str], stage: str, seconds: float, enough: Callable[[int], bool]
     ) -> None:
         def until() -> bool:
-            timed = [s for s in self._recording.slices if s.stage == stage and s.run == names[0] and s.kind == "timed"]
+            timed = self._recording.slices_of(names[0], stage)
             # One at a time, this is asked only after a whole visit.
             due = bool(timed) and (not timed[-1].side_by_side or (len(timed) >= LEAST_BLOCKS and len(timed) % 2 == 0))
             due = due or (len(timed) >= LEAST_ROUNDS and bool(timed[-1].round))

@@ -129,6 +129,10 @@ class Run:
     traffic: ClientTraffic | None = None  # of a client that went through the relay
     turned_away: int = 0  # slices that a busy server refused, and that were left out
 
+    @property
+    def peak_mib(self) -> float:
+        return max((load.peak_memory_mib or 0.0 for load in self.loads), default=0.0)
+
 
 @dataclass
 class Experiment:
@@ -174,6 +178,9 @@ class Recording:
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)
+
+    def slices_of(self, run: str, stage: str = "compare", kind: str = "timed") -> list[Slice]:
+        return [piece for piece in self.slices if piece.run == run and piece.stage == stage and piece.kind == kind]
 
     def model_for(self, run: str) -> Model | None:
         return self.run(run).model or self.model

@@ -31,6 +31,10 @@ class HostServer:
     log_command: list[str] = field(default_factory=list)
     no_copy: str = ""  # why perfdoctor cannot start its like, if it cannot
 
+    @property
+    def shares_our_files(self) -> bool:
+        return bool(self.platform) and self.launcher not in ("docker", "compose")
+
 
 @dataclass
 class Hosted:

@@ -51,8 +51,7 @@ def _measure_start(job: Job, tuning: Tuning) -> bool:
     recording, name = job.recording, tuning.run
 
     def is_known() -> bool:
-        timed = sum((piece.run, piece.stage, piece.kind) == (name, "compare", "timed") for piece in recording.slices)
-        return timed >= _FIRST_SLICES
+        return len(recording.slices_of(name)) >= _FIRST_SLICES
 
     def is_measured() -> bool:
         return all(level(recording, name, metric) for metric in weights_of(recording, tuning.goal, name))

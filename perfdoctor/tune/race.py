@@ -144,7 +144,7 @@ class Races:
         return {name: share for name, share in weights.items() if name == metric} or weights
 
     def _timed(self, stage: str, run: str) -> list[float]:
-        return [s.at for s in self._recording.slices if (s.stage, s.run, s.kind) == (stage, run, "timed")]
+        return [piece.at for piece in self._recording.slices_of(run, stage)]
 
     def _known(self) -> list[str]:
         """The user's line, and the leader if this job has measured it."""

@@ -22,7 +22,7 @@ class Traffic:
     _blocks: int = 0
 
     def see(self, slots: list[dict[str, Any]], now: float) -> tuple[str | None, Phase, list[Slice]]:
-        """Who is being target and in which phase, and the requests that have ended since the last look."""
+        """Who is being served and in which phase, and the requests that have ended since the last look."""
         active: dict[tuple[Any, Any], Slice] = {}
         for slot in slots:
             busy = slot.get("is_processing") or slot.get("state") == 1

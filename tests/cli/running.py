@@ -32,6 +32,10 @@ def statuses(result, run=None):
     return {f["cause"]: f["status"] for f in result["findings"] if run in (None, f["run"])}
 
 
+def finding(result, cause):
+    return next(each for each in result["findings"] if each["cause"] == cause)
+
+
 def wait_for(condition, seconds=120):
     ends = time.monotonic() + seconds
     while not (value := condition()):

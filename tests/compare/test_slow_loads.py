@@ -4,23 +4,18 @@ import json
 import statistics
 
 import pytest
-from typer.testing import CliRunner
 
 from benchmarks.calibration import CASES, Setting, outcomes
 from perfdoctor.analysis.diagnosis import diagnose
-from perfdoctor.cli.main import build_app
 from perfdoctor.measure.naming import names_for
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.store import latest_folder, open_recording
 from perfdoctor.reports.terminal.result import as_text
 from perfdoctor.settings.parsing.line import parse_run
+from tests.cli.running import invoked, statuses
 
 SCHEDULES = ["--side-by-side", "--one-at-a-time"]
 NO_OPENMP = Facts(build=5600, graph_splits=98, features={"AVX2": 1, "LLAMAFILE": 1, "REPACK": 1}, features_whole=True)
-
-
-def statuses(result, run=None):
-    return {f["cause"]: f["status"] for f in result["findings"] if run in (None, f["run"])}
 
 
 def rate_gap(result):
@@ -35,8 +30,8 @@ def stalls(facts, place, made):
 def gate(machine, tiny_model):
     def run(candidate, *flags):
         line = f"llama-server -t 8 -m '{tiny_model}'"
-        arguments = ["gate", "--baseline", line, "--candidate", f"{line} {candidate}", *map(str, flags), "--json"]
-        return json.loads(CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False).stdout)
+        done = invoked("gate", "--baseline", line, "--candidate", f"{line} {candidate}", *flags, "--json")
+        return json.loads(done.stdout)
 
     return run
 

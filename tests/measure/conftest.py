@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
 from benchmarks.scripted import Machine
-from perfdoctor.cli.main import build_app
+from tests.cli.running import invoked
 from tests.reports.schema import valid
 
 
@@ -24,8 +23,7 @@ def compare(machine, tiny_model):
         runs = [part for line in lines for part in ("--run", f"{program} '{tiny_model}' {line}")]
         if named and "--resume" not in flags:
             runs += [part for n in range(len(lines)) for part in ("--name", f"{engine}-{n + 1}" if n else engine)]
-        arguments = ["compare", *runs, *map(str, flags), "--json"]
-        done = CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False)
+        done = invoked("compare", *runs, *flags, "--json")
         assert not machine.loaded
         return valid("compare", json.loads(done.stdout))
 

@@ -7,16 +7,9 @@ from perfdoctor.measure.pace import WARMUP_TOKENS
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.host import NumaNode
+from tests.cli.running import finding, statuses
 
 NO_OPENMP = Facts(build=5600, graph_splits=98, features={"AVX2": 1, "LLAMAFILE": 1, "REPACK": 1}, features_whole=True)
-
-
-def statuses(result, run=None):
-    return {f["cause"]: f["status"] for f in result["findings"] if run in (None, f["run"])}
-
-
-def finding(result, cause):
-    return next(f for f in result["findings"] if f["cause"] == cause)
 
 
 def sampler_costs(facts):

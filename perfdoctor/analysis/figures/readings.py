@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from perfdoctor.analysis.rounds.one_round import cost_of
+from perfdoctor.analysis.rounds.one_round import cost_of, tokens_read
 from perfdoctor.record.recording import OF_ROUNDS, RATES, Answer, Metric, Recording, Slice
 from perfdoctor.stats.estimate import scatter
 from perfdoctor.stats.totals import Row
@@ -72,7 +72,7 @@ def _reading(piece: Slice, metric: Metric, streamed: bool, on_gpu: bool) -> Read
         return None
     if metric == "ttft_ms":
         return Reading(math.log(1000 * answer.times[0]), piece, True, 1000 * answer.times[0])
-    read = (answer.prompt_tokens or 0) - (answer.cached_tokens or 0)
+    read = tokens_read(answer)
     return Reading(math.log(read / answer.times[0]), piece, True, answer.times[0] / read) if read > 0 else None
 
 

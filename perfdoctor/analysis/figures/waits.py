@@ -1,5 +1,6 @@
 """A run's wait: from its log where that holds the user's requests, and otherwise from its slices."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 from perfdoctor.logs.read import stored_activity
@@ -14,7 +15,7 @@ def with_activity(run: Run) -> Facts:
     """Recordings from before the wait was counted still hold the lines."""
     if run.facts.activity or about(run.engine).source != "log" or not run.log:
         return run.facts
-    return replace(run.facts, activity=stored_activity(run.log))
+    return replace(run.facts, activity=deepcopy(stored_activity(run.log)))
 
 
 def wait_in(recording: Recording, run: Run, summary: RunSummary, slices: list[Slice]) -> Wait:

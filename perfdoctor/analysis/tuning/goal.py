@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from perfdoctor.analysis.figures.ratios import contrast, level
-from perfdoctor.analysis.proof import ALPHA, MATTERS, SPEED
-from perfdoctor.record.finding import Effect
+from perfdoctor.analysis.figures.ratios import level
+from perfdoctor.analysis.proof import ALPHA, MATTERS, SPEED, effect_on
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Metric, Recording
 from perfdoctor.record.tuning import Goal
@@ -46,15 +45,6 @@ def wait_shares(recording: Recording, run: str, stage: str | None = None) -> Wei
     return {"gen_tps": later_ms / (later_ms + first[0]), "ttft_ms": first[0] / (later_ms + first[0])}
 
 
-def effect_on(
-    recording: Recording, metric: Metric, trial: str, control: str, stage: str | None, alpha: float = ALPHA
-) -> Effect | None:
-    if not (found := contrast(recording, trial, control, metric, stage)):
-        return None
-    interval = found.interval(alpha, sequential=True, few_loads=True)
-    return Effect(metric, interval.ratio, interval.low, interval.high)
-
-
 def gain_of(
     recording: Recording, weights: Weights, trial: str, control: str, stage: str | None, alpha: float = ALPHA
 ) -> Gain | None:
@@ -62,7 +52,7 @@ def gain_of(
 
     A slow process is slow in every metric, so their errors are added in full, as if they always fell the same way.
     """
-    effects = [effect_on(recording, metric, trial, control, stage, alpha) for metric in weights]
+    effects = [effect_on(recording, trial, control, stage, metric, alpha) for metric in weights]
     gains = [effect.as_gain() for effect in effects if effect]
     if not gains:
         return None

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from perfdoctor.analysis.fixes import where_it_goes
-from perfdoctor.analysis.proof import MATTERS
-from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, effect_on, gain_of, weights_of
+from perfdoctor.analysis.proof import MATTERS, effect_on
+from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, gain_of, weights_of
 from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
 from perfdoctor.record.change import Change
@@ -79,7 +79,7 @@ def _has_loaded(recording: Recording, attempt: Attempt) -> bool:
 
 def _fixed(recording: Recording, tuning: Tuning, start: RunSummary, proof: Attempt) -> Fixed:
     metrics = dict.fromkeys([*MATTERS, *weights_of(recording, tuning.goal, start.name)])
-    found = (effect_on(recording, metric, proof.trial, proof.control, proof.stage) for metric in metrics)
+    found = (effect_on(recording, proof.trial, proof.control, proof.stage, metric) for metric in metrics)
     effects = [effect for effect in found if effect]
     ratios = {effect.metric: effect.ratio for effect in effects}
     # Scaled from the run's own figures: the machine may have drifted since they were measured.
@@ -95,7 +95,7 @@ def _left(recording: Recording, run: Run) -> tuple[float | None, float | None]:
     case = Case(RunSummary(run.name, run.engine, facts=run.facts), host=host, model=recording.model)
     free = free_mib(case) if run.facts.on_gpu else None
     ram = min(filter(None, (host.available_mib, host.memory_limit_mib)), default=None) if host else None
-    peak = max((load.peak_memory_mib or 0.0 for load in run.loads), default=0.0)
+    peak = run.peak_mib
     return free and max(0.0, free - used_mib(case)), max(0.0, ram - peak) if ram and peak else None
 
 

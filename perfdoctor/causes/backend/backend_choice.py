@@ -35,11 +35,12 @@ def detect(case: Case) -> Suspicion | None:
 
 def _other_backend(case: Case, peer: Case, ours: set[str]) -> bool:
     theirs = gpu_backends(peer) - {"RPC"}
+    if not theirs or theirs & ours:
+        return False
     mine, other = devices_in_use(case), devices_in_use(peer)
     # Two logs may come from two machines.
     one_card = not (mine and other) or any(_same_card(a, b) for a in mine for b in other)
-    like = same_model(case.facts, peer.facts) and not differ(case.facts, peer.facts, *_LIKE_FOR_LIKE)
-    return bool(theirs) and not theirs & ours and one_card and like
+    return one_card and same_model(case.facts, peer.facts) and not differ(case.facts, peer.facts, *_LIKE_FOR_LIKE)
 
 
 def _same_card(one: Device, other: Device) -> bool:

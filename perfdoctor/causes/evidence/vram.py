@@ -48,9 +48,9 @@ def used_mib(case: Case) -> float:
     return sum(buffer.mib for buffer in gpu_buffers(case))
 
 
-def spare_mib(case: Case) -> float | None:
+def spare_mib(case: Case, margin: float = MARGIN_MIB) -> float | None:
     """What more the GPUs could take. Negative when they are fuller than is safe."""
-    room = free_mib(case, MARGIN_MIB)
+    room = free_mib(case, margin)
     return None if room is None else room - used_mib(case)
 
 

@@ -29,8 +29,8 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     if behind := _behind_fewer_layers(case, system):
         return behind
     # A card's nominal size says nothing of what the desktop takes of it.
-    known = bool(case.host or any(device.free_mib for device in case.facts.devices)) and free_mib(case) is not None
-    free, used = free_mib(case) if known else None, used_mib(case)
+    free = free_mib(case) if case.host or any(device.free_mib for device in case.facts.devices) else None
+    used = used_mib(case)
     # Pools grow while it runs, and the desktop takes its share.
     if system in ("windows", "wsl") and free and used > 2048 and 0 <= free - used < _TOO_CLOSE_MIB:
         evidence = [*case.log.free_memory[:1], f"the GPU's buffers add up to {used:.0f} MiB"]
@@ -40,7 +40,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         if needed > room and case.log.fit_failed and not used:
             summary = f"The load needs {size(needed - room)} more GPU memory than is free, and may spill into RAM"
             return Suspicion("possible", summary, [line], 0.25, advice=_advice(system), settle=_SETTLE)
-    if system in ("windows", "wsl") and used > 3072 and not known:
+    if system in ("windows", "wsl") and used > 3072 and free is None:
         return Lacks("the log does not give the GPU's free memory; look at shared GPU memory in Task Manager")
     return None
 

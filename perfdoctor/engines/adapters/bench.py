@@ -44,7 +44,3 @@ def bench(program: list[str], model_path: str, facts: Facts, tokens: int, timeou
     if failure or not found:
         return None, ""
     return float(found[1]) or None, "\n".join(re.findall(r"^(?:\| .*\||build: .*)", text, re.MULTILINE))
-
-
-def bench_gen_tps(program: list[str], model_path: str, facts: Facts, tokens: int, timeout: float) -> float | None:
-    return bench(program, model_path, facts, tokens, timeout)[0]

@@ -13,7 +13,7 @@ from perfdoctor.engines.http.urls import root_of
 from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.process import tree
 from perfdoctor.engines.process.output import HEAD_BYTES, TAIL_BYTES, Output
-from perfdoctor.engines.process.watchdog import hang_seconds
+from perfdoctor.engines.process.watchdog import PATIENCE, hang_seconds
 from perfdoctor.logs.read import facts_from_text
 from perfdoctor.record.errors import Busy, EngineError
 from perfdoctor.record.facts import SAMPLER_SETTINGS, Facts
@@ -21,15 +21,13 @@ from perfdoctor.record.recording import Answer
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.descriptions import about
 
-_PATIENCE = 10  # times the hang limit: nothing shows whether a server elsewhere is loading or working
-
 
 class Endpoint(Engine):
     owned = False
 
     def __init__(self, command: Command) -> None:
         self.command = command
-        self._wire = Wire(root_of(command.url or ""), command.api_key, hang_seconds() * _PATIENCE)
+        self._wire = Wire(root_of(command.url or ""), command.api_key, hang_seconds() * PATIENCE)
         self._processes = tree.members(command.pid) if command.pid else []
         self._told = Facts()
         self._model: str | None = None
@@ -68,7 +66,7 @@ class Endpoint(Engine):
         pids, limit = [member.pid for member in self._processes], hang_seconds()
         # Once it has answered, its waits are known, unless the request is to stand in a queue.
         usual = self._longest_wait if self._longest_wait and not request.in_round else limit
-        self._wire.timeout = max(limit, _PATIENCE * min(usual, limit))
+        self._wire.timeout = max(limit, PATIENCE * min(usual, limit))
         if request.task != "generate":
             return embedded(self._wire, request, self._model, on_phase, pids, self._failure)
         return in_phases(self._send, request, on_phase, pids)

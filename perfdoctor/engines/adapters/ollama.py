@@ -19,7 +19,7 @@ from perfdoctor.engines.ollama.told import facts_of_session
 from perfdoctor.engines.process import tree
 from perfdoctor.engines.process.launch import Launch
 from perfdoctor.engines.process.output import Output
-from perfdoctor.engines.process.watchdog import hang_seconds
+from perfdoctor.engines.process.watchdog import PATIENCE, hang_seconds
 from perfdoctor.logs.read import facts_from_text
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
@@ -27,7 +27,6 @@ from perfdoctor.record.recording import Answer, Run
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.environment import bearing_on_speed, environment_of, of_ollama
 
-_PATIENCE = 10  # times the hang limit: nothing shows whether the user's server is loading or working
 _SAFE = {"OLLAMA_NOPRUNE": "1", "OLLAMA_NO_CLOUD": "1", "OLLAMA_DEBUG_LOG_REQUESTS": ""}
 
 
@@ -105,7 +104,7 @@ class RunningOllama(Engine):
     def __init__(self, command: Command) -> None:
         assert command.url and command.hosted and command.hosted.server
         self.command, self._server = command, command.hosted.server
-        self._client = Client(Wire(command.url, command.api_key, hang_seconds() * _PATIENCE))
+        self._client = Client(Wire(command.url, command.api_key, hang_seconds() * PATIENCE))
         self._session: Session | None = None
         self._expected: Request | None = None
         self._logged: Run | None = None

@@ -101,17 +101,22 @@ def _payloads(reads: list[tuple[float, bytes]]) -> Iterator[tuple[float, bytes]]
     if reads and reads[0][1].lstrip().startswith(b"{"):
         yield reads[-1][0], b"".join(data for _, data in reads)
         return
+    for at, line in lines_of(reads):
+        if line.startswith(b"data:"):
+            yield at, line[5:].strip()
+        elif line.startswith(b"error:"):
+            yield at, b'{"error":' + line[6:] + b"}"
+
+
+def lines_of(reads: list[tuple[float, bytes]]) -> Iterator[tuple[float, bytes]]:
+    """Each with the time of the read that ended it. The last needs no line end."""
     pending: list[bytes] = []
     for at, data in [*reads, *((at, b"\n") for at, _ in reads[-1:])]:
         pending.append(data)
         if b"\n" in data:
             *lines, rest = b"".join(pending).split(b"\n")
             pending = [rest]
-            for line in lines:
-                if line.startswith(b"data:"):
-                    yield at, line[5:].strip()
-                elif line.startswith(b"error:"):
-                    yield at, b'{"error":' + line[6:] + b"}"
+            yield from ((at, line) for line in lines)
 
 
 def _take(stream: Stream, at: float, event: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfdoctor.engines.chunks import answer_from
+from perfdoctor.engines.http.events import lines_of
 from perfdoctor.engines.ollama.client import typed
 from perfdoctor.record.recording import Answer
 
@@ -55,17 +56,10 @@ def read_lines(reads: list[tuple[float, bytes]]) -> Lines:
 
 
 def _events(reads: list[tuple[float, bytes]]) -> Iterator[tuple[float, dict[str, Any]]]:
-    pending: list[bytes] = []
-    for at, data in [*reads, *((at, b"\n") for at, _ in reads[-1:])]:
-        pending.append(data)
-        if b"\n" not in data:
+    for at, line in lines_of(reads):
+        try:
+            event = json.loads(line.decode(errors="replace"))
+        except (ValueError, RecursionError):
             continue
-        *whole, rest = b"".join(pending).split(b"\n")
-        pending = [rest]
-        for line in whole:
-            try:
-                event = json.loads(line.decode(errors="replace"))
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(event, dict):
-                yield at, event
+        if isinstance(event, dict):
+            yield at, event

@@ -18,7 +18,7 @@ _MIB = 2**20
 
 def facts_of_session(session: Session, variables: Mapping[str, str], logged: Facts) -> Facts:
     told = model_facts(session.name, session.shown)
-    told.host_version, own = session.version, {**session.shown.parameters, **session.sent.get("options", {})}
+    own = {**session.shown.parameters, **session.sent.get("options", {})}
     defaults = {**_SAMPLERS, "repeat_penalty": 1.0 if release(session.version) >= _NO_PENALTY_FROM else 1.1}
     defaults |= {"num_batch": 512} if release(session.version) < RUNS_LLAMA_SERVER else {}
     if session.loaded and session.loaded.context:

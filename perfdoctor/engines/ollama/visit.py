@@ -15,7 +15,7 @@ from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.ollama.client import Client, Loaded
 from perfdoctor.engines.ollama.names import same
 from perfdoctor.engines.ollama.server import address
-from perfdoctor.engines.process.watchdog import hang_seconds
+from perfdoctor.engines.process.watchdog import PATIENCE, hang_seconds
 from perfdoctor.probes.gpu.gpus import free_memory_mib
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import Recording
@@ -107,7 +107,7 @@ class OllamaVisit:
         if not server and not is_local(url):
             return None
         if (url, name) not in self._held:
-            client = Client(Wire(url, command.api_key, 10 * hang_seconds()))
+            client = Client(Wire(url, command.api_key, hang_seconds() * PATIENCE))
             self._held[url, name] = _Held(client, name, is_local(url), client.find_loaded(name))
         return self._held[url, name]
 

@@ -9,6 +9,7 @@ from perfdoctor.record.errors import UserError
 _BUSY_SHARE = 0.03  # of one core; an idle server that is being polled stays below it
 _MOVED_BYTES = 64 * 1024
 _SPIN_FACTOR = 30  # a deadlock in a spinning barrier burns CPU for ever
+PATIENCE = 10  # times the hang limit: nothing shows whether the user's server is loading or working
 
 
 def hang_seconds() -> float:

@@ -146,11 +146,16 @@ def _requested(load: ModelLoad, found: Match) -> None:
 
 @rule("gpu", r'msg="gpu memory" id=(\S{1,60}) (?:library=(\w{1,12}) )?available="[^"]{1,20}" free="([^"]{1,20})"')
 def _gpu_memory(load: ModelLoad, found: Match) -> None:
-    if found[1] not in load.device_ids and len(load.device_ids) < 64:
-        load.device_ids.append(found[1])
-    if found[1] in load.device_ids:
+    if (index := _numbered(load, found[1])) is not None:
         library = found[2] or ("CUDA" if found[1].startswith("GPU-") else "")
-        _free_at_load(load, library, load.device_ids.index(found[1]), size_in(found[3]))
+        _free_at_load(load, library, index, size_in(found[3]))
+
+
+def _numbered(load: ModelLoad, identity: str) -> int | None:
+    """Devices are numbered as their ids first appear."""
+    if identity not in load.device_ids and len(load.device_ids) < 64:
+        load.device_ids.append(identity)
+    return load.device_ids.index(identity) if identity in load.device_ids else None
 
 
 @rule("existing little", r'msg="(?:updated VRAM based on existing loaded|gpu has too little memory to allocate any)')
@@ -170,12 +175,10 @@ def _gpu(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     identity = given.get("id", "")
     load.keys.add("discovered")
-    if identity not in load.device_ids and len(load.device_ids) < 64:
-        load.device_ids.append(identity)
-    if identity in load.device_ids:
+    if (index := _numbered(load, identity)) is not None:
         load.device(
             given.get("library", ""),
-            load.device_ids.index(identity),
+            index,
             name=given.get("description") or given.get("name") or None,
             compute_capability=given.get("compute") if given.get("compute") not in ("", "0.0") else None,
             total_mib=size_in(given.get("total", "")),

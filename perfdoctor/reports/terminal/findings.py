@@ -149,4 +149,12 @@ def _effects(finding: Finding) -> str:
 
 
 def _detail(text: str, style: str = "") -> Line:
-    return _DETAIL, Text(plain(text), style), True
+    return text_line(text, style, _DETAIL)
+
+
+def text_line(text: str, style: str = "", indent: int = 2) -> Line:
+    return indent, Text(plain(text), style), True
+
+
+def command_lines(command: str) -> Iterator[Line]:
+    return ((4, Text(plain(line), "bold"), False) for line in command.splitlines())

@@ -18,7 +18,7 @@ from perfdoctor.reports.phrases import (
     number,
     telling_effects,
 )
-from perfdoctor.reports.terminal.findings import Detail, Line, finding_lines
+from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, finding_lines, text_line
 from perfdoctor.reports.terminal.relayed import clients_table, requests_table
 from perfdoctor.reports.terminal.runs import runs_table
 from perfdoctor.reports.terminal.tuning import tuning_lines
@@ -82,25 +82,21 @@ def print_lines(console: Console, lines: Iterable[Line]) -> None:
             console.print(Text(" " * indent) + part, soft_wrap=True)
 
 
-def _line(text: str, style: str = "", indent: int = 2) -> Line:
-    return indent, Text(plain(text), style), True
-
-
 def _breakdowns(result: Result, detail: Detail) -> Iterator[Line]:
     for run in result.runs[: None if detail > Detail.LEAST else 1]:
         for text in breakdown(run, whole=detail == Detail.ALL):
-            yield _line(f"{run.name}, {text}" if len(result.runs) > 1 else text)
+            yield text_line(f"{run.name}, {text}" if len(result.runs) > 1 else text)
 
 
 def _unmeasured(result: Result, detail: Detail) -> Iterator[Line]:
     skipped = [run.name for run in result.runs if run.status == "skipped"] if detail < Detail.SHORT else []
     for run in result.runs:
         if run.status != "ok" and run.name not in skipped:
-            yield _line(f"{run.name} {run.status}: {run.reason}", "red" if run.status == "failed" else "dim")
+            yield text_line(f"{run.name} {run.status}: {run.reason}", "red" if run.status == "failed" else "dim")
             last_lines = run.last_lines[-4 if detail >= Detail.SHORT else -1 :]
-            yield from (_line(f"> {line[:200]}", "dim", 4) for line in last_lines)
+            yield from (text_line(f"> {line[:200]}", "dim", 4) for line in last_lines)
     if skipped:
-        yield _line(f"Skipped: {', '.join(skipped)}", "dim")
+        yield text_line(f"Skipped: {', '.join(skipped)}", "dim")
 
 
 def _differences(result: Result, detail: Detail) -> Iterator[Line]:
@@ -109,11 +105,11 @@ def _differences(result: Result, detail: Detail) -> Iterator[Line]:
     most = {Detail.ALL: None, Detail.USUAL: _DIFFERENCES_SHOWN}.get(detail, few)
     if not (shown := result.differences[:most]):
         return
-    yield _line("Differs:")
+    yield text_line("Differs:")
     for difference in shown:
-        yield _line(f"{difference.name}: {difference_phrase(difference)}", indent=4)
+        yield text_line(f"{difference.name}: {difference_phrase(difference)}", indent=4)
     if more := len(result.differences) - len(shown):
-        yield _line(f"and {more} more, which --verbose lists", "dim", 4)
+        yield text_line(f"and {more} more, which --verbose lists", "dim", 4)
 
 
 def _fixed(result: Result, detail: Detail) -> Iterator[Line]:
@@ -123,13 +119,13 @@ def _fixed(result: Result, detail: Detail) -> Iterator[Line]:
     for account in accounts[:most] if detail > Detail.LEAST else []:
         parts = " + ".join(f"{figure} {name}" for name, figure in account_figures(account)).replace("+ -", "- ")
         gap = number(account.run_ms - account.against_ms)
-        yield _line(f"{account.run} takes {gap} ms a token more than {account.against}: {parts}")
+        yield text_line(f"{account.run} takes {gap} ms a token more than {account.against}: {parts}")
     for fixed in sorted(result.fixed, key=lambda each: rates[each.run])[:most]:
         effects = ", ".join(effect_phrase(effect) for effect in telling_effects(fixed.effects, with_generation=True))
-        yield _line(f"Fixed {fixed.run}, about {number(fixed.gen_tps)} t/s. Measured afresh: {effects}:")
-        yield from ((4, Text(plain(line), "bold"), False) for line in fixed.command.splitlines())
+        yield text_line(f"Fixed {fixed.run}, about {number(fixed.gen_tps)} t/s. Measured afresh: {effects}:")
+        yield from command_lines(fixed.command)
         if fixed.behaviour:
-            yield _line(f"This also changes: {'; '.join(fixed.behaviour)}", indent=4)
+            yield text_line(f"This also changes: {'; '.join(fixed.behaviour)}", indent=4)
 
 
 def _figures(result: Result) -> Iterator[Line]:
@@ -137,7 +133,7 @@ def _figures(result: Result) -> Iterator[Line]:
         if not run.gen_tps:
             continue
         waits = ", ".join(f"{name} {duration(ms)}" for name, ms in run.token_ms.items())
-        yield _line(
+        yield text_line(
             f"{run.name}: load {duration(run.load_ms)}, prompt {number(run.prompt_tps)} t/s, "
             f"a whole answer {number(run.full_gen_tps)} t/s, token times {waits}"
         )
@@ -145,10 +141,10 @@ def _figures(result: Result) -> Iterator[Line]:
 
 def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
     if detail < Detail.USUAL:
-        yield from (_line(note, "dim") for note in result.notes[: None if detail == Detail.SHORT else 1])
+        yield from (text_line(note, "dim") for note in result.notes[: None if detail == Detail.SHORT else 1])
         owed = len({each.cause for each in result.left_out})
         more = [f"{owed} left for --resume"] * bool(owed) + [f"{len(result.notes)} notes"] * (len(result.notes) > 1)
-        yield _line(f"--verbose shows the rest{': ' * bool(more)}{', '.join(more)}.", "dim")
+        yield text_line(f"--verbose shows the rest{': ' * bool(more)}{', '.join(more)}.", "dim")
         return
     verbose, limits = detail == Detail.ALL, []
     if result.ceilings:
@@ -157,16 +153,16 @@ def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
     if result.bench_gen_tps:
         limits.append(f"llama-bench, which never samples, reports {number(result.bench_gen_tps)} t/s")
     if limits:
-        yield _line(f"Ceiling: {'; '.join(limits)}.", "dim")
+        yield text_line(f"Ceiling: {'; '.join(limits)}.", "dim")
     for left in result.left_out:
         cost = f", needs about {left.cost_seconds:.0f} s" if left.cost_seconds else ""
         what = "the fixed command" if left.cause == "fixed" else left.cause
-        yield _line(f"Left out: {what} in {left.run} ({left.reason}{cost}).", "dim")
+        yield text_line(f"Left out: {what} in {left.run} ({left.reason}{cost}).", "dim")
     causes_by_reason: dict[str, list[str]] = {}
     for unchecked in result.unchecked:
         causes_by_reason.setdefault(unchecked.reason, []).append(unchecked.cause)
     for reason, causes in list(causes_by_reason.items())[: None if verbose else 3]:
-        yield _line(f"Not checked ({', '.join(causes)}): {reason}", "dim")
-    yield from (_line(note, "dim") for note in result.notes)
+        yield text_line(f"Not checked ({', '.join(causes)}): {reason}", "dim")
+    yield from (text_line(note, "dim") for note in result.notes)
     if result.workload:
-        yield _line(f"Measured on {result.workload}.", "dim")
+        yield text_line(f"Measured on {result.workload}.", "dim")

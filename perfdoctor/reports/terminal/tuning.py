@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from rich.text import Text
-
 from perfdoctor.record.result import Result
 from perfdoctor.reports import tuning as words
-from perfdoctor.reports.escape import plain
 from perfdoctor.reports.phrases import effect_phrase, number, telling_effects
-from perfdoctor.reports.terminal.findings import Detail, Line
+from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, text_line
 
 
 def tuning_lines(result: Result, detail: Detail) -> Iterator[Line]:
@@ -18,30 +15,22 @@ def tuning_lines(result: Result, detail: Detail) -> Iterator[Line]:
     for fixed in result.fixed:
         effects = ", ".join(map(effect_phrase, telling_effects(fixed.effects, with_generation=True)))
         rate = f", about {number(fixed.gen_tps)} t/s" if fixed.gen_tps else ""
-        yield _line(f"Tuned{rate}. Measured afresh: {effects}:")
+        yield text_line(f"Tuned{rate}. Measured afresh: {effects}:")
     if not tuned.proved:
-        yield _line("Your line:")
-    yield from _command(tuned.command)
-    yield from (_line(step, indent=4) for step in (tuned.steps or "").splitlines())
+        yield text_line("Your line:")
+    yield from command_lines(tuned.command)
+    yield from (text_line(step, indent=4) for step in (tuned.steps or "").splitlines())
     if tuned.candidate:
         so_far = f" ({words.percent(tuned.gain)} on new processes)" if tuned.gain else ""
-        yield _line(f"The best so far, not proved{so_far}:")
-        yield from _command(tuned.candidate)
+        yield text_line(f"The best so far, not proved{so_far}:")
+        yield from command_lines(tuned.candidate)
     if tuned.changes:
-        yield _line(f"What each change gave, in {words.GOAL_NAMES[tuned.goal]}:")
+        yield text_line(f"What each change gave, in {words.GOAL_NAMES[tuned.goal]}:")
     for share in tuned.changes:
         also = f". Also, {share.behaviour}." if share.behaviour else ""
-        yield _line(f"{share.change}: {words.share_phrase(share)}{also}", indent=4)
+        yield text_line(f"{share.change}: {words.share_phrase(share)}{also}", indent=4)
     if fits := f"{words.fill_sentence(tuned)} {words.memory_sentence(tuned)}".strip():
-        yield _line(fits, "yellow" if words.is_partly_filled(tuned) else "")
-    yield _line(words.search_sentence(tuned), "dim")
+        yield text_line(fits, "yellow" if words.is_partly_filled(tuned) else "")
+    yield text_line(words.search_sentence(tuned), "dim")
     if detail == Detail.ALL or (detail == Detail.USUAL and not tuned.changes):
-        yield from (_line(f"{each.change}: {words.outcome_of(each)}", "dim", 4) for each in tuned.tried)
-
-
-def _command(command: str) -> Iterator[Line]:
-    return ((4, Text(plain(line), "bold"), False) for line in command.splitlines())
-
-
-def _line(text: str, style: str = "", indent: int = 2) -> Line:
-    return indent, Text(plain(text), style), True
+        yield from (text_line(f"{each.change}: {words.outcome_of(each)}", "dim", 4) for each in tuned.tried)

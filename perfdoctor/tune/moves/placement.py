@@ -42,7 +42,7 @@ def moves(standing: Standing) -> Iterator[Move]:
     elif fit.count > now:
         worth = cpu_time_share(case) * (fit.count - now) / (_most(case, fit) - now)
         yield Move("placement", fit, replace(fit, count=now), change, worth, expected=True, fit=fit)
-    elif fit.count < now and (spare_mib(case, 0.0) or 0.0) < 0:
+    elif fit.count < now and (vram.spare_mib(case, 0.0) or 0.0) < 0:
         # The driver has let it spill into RAM.
         yield Move("placement", fit, replace(fit, count=now), change, 0.5, fit=fit)
 
@@ -50,7 +50,7 @@ def moves(standing: Standing) -> Iterator[Move]:
 def refitted(standing: Standing, move: Move, more_mib: float) -> Move | None:
     """The move with as much on the GPU as then fits. None if it cannot fit. `more_mib` is negative if it frees some."""
     case = standing.case
-    if not case.facts.on_gpu or (spare := spare_mib(case)) is None:
+    if not case.facts.on_gpu or (spare := vram.spare_mib(case, LEAST_FREE_MIB)) is None:
         return move
     by_itself = fits_itself(case) and case.facts.gpu_layers is None and not case.facts.n_cpu_moe
     fit = _best_fit(standing, more_mib, (move.knob, move.value))
@@ -67,11 +67,6 @@ def wants_memory(case: Case) -> bool:
     return case.facts.on_gpu and not _is_whole(case)
 
 
-def spare_mib(case: Case, margin: float = LEAST_FREE_MIB) -> float | None:
-    free = vram.free_mib(case, margin)
-    return None if free is None else free - vram.used_mib(case)
-
-
 def _is_whole(case: Case) -> bool:
     return all_layers_offloaded(case) and not has_override(case)
 
@@ -80,7 +75,12 @@ def _best_fit(standing: Standing, more_mib: float, beside: Hashable) -> Fit | No
     case = standing.case
     if not (fit := _kind(standing, beside)):
         return None
-    most, now, each, spare = _most(case, fit), _now(case, fit), _each_mib(case, fit), spare_mib(case)
+    most, now, each, spare = (
+        _most(case, fit),
+        _now(case, fit),
+        _each_mib(case, fit),
+        vram.spare_mib(case, LEAST_FREE_MIB),
+    )
     margin = LEAST_FREE_MIB + more_mib / max(1, len(vram.free_by_card(case)))
     if spare is None:
         count = most

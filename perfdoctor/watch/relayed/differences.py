@@ -50,11 +50,12 @@ def overlap(earlier: Prompt, later: Prompt, shared: int) -> Overlap:
     if len(short) < 4 * _PROBE_CHARS:
         return Overlap(shared)
     starts = ((len(short) - _PROBE_CHARS) * (2 * step + 1) // (2 * _PROBES) for step in range(_PROBES))
+    most_missing = _PROBES * (1 - _least_share(earlier, later, shared))
     found = missing = 0
     for start in starts:
         hit = short[start : start + _PROBE_CHARS] in long
         found, missing = found + hit, missing + (not hit)
-        if missing > _PROBES * (1 - _least_share(earlier, later, shared)):
+        if missing > most_missing:
             return Overlap(shared)
     return Overlap(shared, len(short) * found // _PROBES)
 

@@ -14,7 +14,7 @@ from perfdoctor.demo.install import programs_in
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.ollama.visit import OllamaVisit
 from perfdoctor.engines.ollama.watching import WatchedOllama
-from tests.cli.running import perfdoctor, result_of, statuses, wait_for
+from tests.cli.running import finding, perfdoctor, result_of, statuses, wait_for
 from tests.engines.driving import ignore, started
 from tests.ollama_real import ollama_program
 
@@ -29,10 +29,6 @@ def files_in(store):
 
 def prompts_sent(server):
     return server.log.read_text().count('"/api/generate"')
-
-
-def finding(result, cause):
-    return next(each for each in result["findings"] if each["cause"] == cause)
 
 
 def test_a_name_gives_every_front_end_the_same_weights_and_tokens(matched, store):

@@ -1,6 +1,5 @@
 """The totals of a real llama-server's log, against its own answers."""
 
-import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ import httpx
 import pytest
 
 from perfdoctor.demo.install import programs_in
+from perfdoctor.engines.adapters.server_base import free_port
 from tests.engines.driving import eventually
 from tests.logs.served import result_of
 
@@ -17,8 +17,7 @@ pytestmark = pytest.mark.engines
 
 @pytest.mark.parametrize("build", ["matched", "b9222"])
 def test_the_wait_agrees_with_the_servers_answers(build, request, model, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     program = programs_in(request.getfixturevalue(build)) / "llama-server"
     command = [program, "-m", model, *f"-t 1 -c 2048 -np 1 --host 127.0.0.1 --port {port}".split()]
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)

@@ -3,7 +3,7 @@
 import pytest
 
 from perfdoctor.demo.install import programs_in, python_in
-from tests.cli.running import line, result_of, statuses
+from tests.cli.running import finding, line, result_of, statuses
 from tests.watch.relayed.real import llama_server
 
 pytestmark = pytest.mark.engines
@@ -13,10 +13,6 @@ BRIEFLY = ["--budget", 6, "--no-experiments"]
 @pytest.fixture
 def real_line(b9222, tiny_model):
     return lambda flags: f"{line(programs_in(b9222) / 'llama-server', '-m', tiny_model)} -t 1 {flags}"
-
-
-def finding(result, cause):
-    return next(each for each in result["findings"] if each["cause"] == cause)
 
 
 def test_clients_behind_one_slot_queue(real_line):

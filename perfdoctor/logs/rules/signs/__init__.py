@@ -13,7 +13,7 @@ class Signs(Backends, Placement, Machine, Serving, Status):
     """Each is a list in the log's order, and is looked for when it is first read."""
 
 
-# Every run is asked again as the peer of every other.
-@lru_cache(maxsize=80)
+# Every run is asked again as the peer of every other, and a sweep has up to 100.
+@lru_cache(maxsize=128)
 def signs_in(lines: tuple[str, ...]) -> Signs:
     return Signs(*lines)
