@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from perfdoctor.engines.http.props import with_props
 from perfdoctor.engines.ollama.watching import WatchedOllama
 from perfdoctor.engines.process import tree
 from perfdoctor.logs.read import read_log
@@ -191,7 +192,7 @@ class Watcher:
             run.facts = self._ollama.facts()
         elif self._poller:
             try:
-                run.facts = self._poller.facts().over(run.facts)
+                run.facts = with_props(run.facts, self._poller.facts())
             except NoAnswer as error:
                 if not target.process:
                     raise UserError(f"{error} Start the server first, or check the URL.") from error

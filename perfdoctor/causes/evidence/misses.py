@@ -2,6 +2,7 @@
 
 from perfdoctor.causes.cause import Case, Suspicion
 from perfdoctor.causes.evidence.cores import plural
+from perfdoctor.causes.evidence.slots import with_slots
 from perfdoctor.causes.evidence.traffic import MATTERS, price, share_of, times
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
@@ -55,8 +56,9 @@ def relayed_misses(case: Case, traffic: ClientTraffic) -> Suspicion | None:
         found.status, found.settle = "possible", "more turns, to see whether it happens on each"
     if leading == "unkept" and case.facts.host_app:
         found.advice = "Give --log, which may say why: models with a sliding window often cannot rewind their cache"
-    if leading == "slot" and (change := _one_more_slot(case)):
-        found.changes, found.behaviour = [change], "Each slot takes its own KV cache"
+    if leading == "slot" and (more := _one_more_slot(case)):
+        change, found.behaviour = more
+        found.changes = [change]
         found.advice = "Or send side jobs such as titles to another server"
     return found
 
@@ -80,12 +82,10 @@ def _where(traffic: ClientTraffic, why: Miss) -> str:
     return f"; the last differs near token {last.shared_tokens:,} of {last.prompt_tokens:,}" if last else ""
 
 
-def _one_more_slot(case: Case) -> Change | None:
+def _one_more_slot(case: Case) -> tuple[Change, str] | None:
     facts = case.facts
     if not facts.n_parallel and not facts.host_app:
         return None
     slots = facts.n_parallel or 1
     wanted = min(_MOST_SLOTS, max(slots + 1, 1 + sum(peer.traffic is not None for peer in case.peers)))
-    # llama-server divides its context among the slots, where Ollama multiplies it.
-    context = {"n_ctx": facts.n_ctx // slots * wanted} if facts.n_ctx and not facts.host_app else {}
-    return Change({"n_parallel": wanted, **context}) if wanted > slots else None
+    return with_slots(case, slots, wanted) if wanted > slots else None

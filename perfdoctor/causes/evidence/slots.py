@@ -12,9 +12,9 @@ def shares_of_context(case: Case) -> int:
 
 
 def context_a_client(case: Case) -> int | None:
-    """The longest prompt and answer of one request. Of a server that is given by URL, /props tells one slot's."""
+    """The longest prompt and answer of one request. A context without an origin is from /props, and is one slot's."""
     facts = case.facts
-    from_props = case.run.asked and case.run.engine != case.engine and not facts.host_app and not case.has_log
+    from_props = "n_ctx" not in facts.origin and not facts.host_app
     return facts.n_ctx and facts.n_ctx // (1 if from_props else shares_of_context(case))
 
 

@@ -8,7 +8,7 @@ from perfdoctor.engines.adapters.started import fields_for, may_ignore_end
 from perfdoctor.engines.engine import Engine, OnPhase, Request
 from perfdoctor.engines.http.completions import answer_to, body_for, in_phases, path_for, whole_stream
 from perfdoctor.engines.http.embeddings import embedded
-from perfdoctor.engines.http.props import facts_from_props, left_to_choose, model_meant, props_path
+from perfdoctor.engines.http.props import facts_from_props, left_to_choose, model_meant, props_path, with_props
 from perfdoctor.engines.http.urls import root_of
 from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.process import tree
@@ -115,7 +115,7 @@ class Endpoint(Engine):
         return output
 
     def facts(self) -> Facts:
-        return self._told.over(facts_from_text(self.log())) if self.command.log_path else self._told
+        return with_props(facts_from_text(self.log()), self._told) if self.command.log_path else self._told
 
     def log(self) -> str:
         return self._output().text()

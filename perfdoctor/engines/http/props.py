@@ -64,6 +64,14 @@ def facts_from_props(props: Any, models: Any, named: str | None = None) -> Facts
     return facts
 
 
+def with_props(known: Facts, told: Facts) -> Facts:
+    """/props tells the context of one slot, where a flag or a log tells that of all. Having no origin marks it."""
+    facts = told.over(known)
+    if told.n_ctx:
+        facts.origin = {name: origin for name, origin in facts.origin.items() if name != "n_ctx"}
+    return facts
+
+
 def _typed(holder: Any, key: str, *kinds: type) -> Any:
     value = holder.get(key) if isinstance(holder, dict) else None
     return value if type(value) in kinds else None

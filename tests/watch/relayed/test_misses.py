@@ -2,11 +2,13 @@
 
 import random
 import uuid
+from dataclasses import replace
 
 import pytest
 
+from perfdoctor.logs.read import facts_from_text
 from tests.watch.relayed.real import words
-from tests.watch.relayed.scripted import OLLAMA, READ_S, Server
+from tests.watch.relayed.scripted import LLAMA_SERVER, OLLAMA, READ_S, Server
 
 MISS = "prompt-cache-miss"
 SYSTEM = words(1500, "system")
@@ -124,14 +126,42 @@ def test_one_change_in_a_long_day_is_harmless():
     assert server.findings()[MISS].status == "harmless"
 
 
-@pytest.mark.parametrize("tells", [True, False])
-def test_a_side_job_takes_the_slot(tells):
-    server = Server(tells=tells)
+def with_a_side_job(server):
     for turn in range(4):
         server.ask(chat(turn))
         server.ask({"messages": [{"role": "user", "content": words(100, turn)}]}, key="titles")
+    return server
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_a_side_job_takes_the_slot(tells):
+    server = with_a_side_job(Server(tells=tells))
     assert [each.miss for each in server.requests[::2]] == [None, "slot", "slot", "slot"]
     assert server.findings()[MISS].fix.startswith("-np 2 -c 65536")
+
+
+@pytest.mark.parametrize(
+    ("free_mib", "settings", "said"),
+    [
+        (24000, {"n_parallel": 2}, "shrinks from 32768 to 16384 tokens, as no more fits"),
+        (48000, {"n_parallel": 2, "n_ctx": 65536}, "keeps its context of 32768"),
+    ],
+)
+def test_another_slot_gets_its_own_context_only_if_the_card_holds_it(free_mib, settings, said):
+    logged = facts_from_text(
+        f"llama_model_load_from_file_impl: using device CUDA0 (NVIDIA GPU) - {free_mib} MiB free\n"
+        "load_tensors:        CUDA0 model buffer size = 18500.00 MiB\n"
+        "llama_kv_cache:      CUDA0 KV buffer size =  4096.00 MiB\n"
+    )
+    finding = with_a_side_job(Server(logged.over(LLAMA_SERVER))).findings()[MISS]
+    assert finding.changes[0].settings == settings and said in finding.behaviour
+
+
+@pytest.mark.parametrize("log", ["", "llama_context: n_batch = 2048\n", "llama_context: n_ctx = 65536\n"])
+def test_a_third_slot_shrinks_no_context_whether_props_or_the_log_gave_it(log):
+    from_props = replace(LLAMA_SERVER, n_parallel=2, n_ctx=32768)
+    finding = with_a_side_job(Server(facts_from_text(log).over(from_props))).findings()[MISS]
+    assert finding.changes[0].settings == {"n_parallel": 3, "n_ctx": 3 * 32768}
 
 
 @pytest.mark.parametrize("tells", [True, False])

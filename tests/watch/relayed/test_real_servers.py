@@ -80,6 +80,15 @@ def test_two_conversations_take_one_slot_from_each_other(server):
     assert [each["miss"] for each in requests_of(watched(server, clients))] == [None] * 2 + ["slot"] * 4
 
 
+def test_a_third_slot_leaves_each_conversation_its_context(b9222, model):
+    def clients(url):
+        list(zip(*(conversation(by_openai(url, key=str(n)), steady(n), 3, n) for n in (3, 4, 5)), strict=True))
+
+    with llama_server(b9222, model, "-np", 2, "-c", 4096, "--cache-ram", 0) as url:
+        findings = watched(url, clients)["findings"]
+    assert {each["fix"].split(";")[0] for each in findings if each["cause"] == MISS} == {"-np 3 -c 6144"}
+
+
 def test_a_request_behind_another_queues_and_a_hang_up_frees_the_slot(server):
     def clients(url):
         body = {"prompt": words(5, 5), "n_predict": 4000, "stream": True, "ignore_eos": True}
