@@ -89,9 +89,8 @@ def _weigh_the_trade(recording: Recording, experiment: Experiment, proof: Proof)
 
 def _cuts_mended(recording: Recording, experiment: Experiment) -> int:
     """A prompt that is read whole takes longer than its stump, so this is counted and not timed."""
-    timed = [piece for piece in recording.slices if piece.stage == experiment.stage and piece.kind == "timed"]
     before, after = (
-        [answer.cut for piece in timed if piece.run == name for answer in piece.answers]
+        [answer.cut for piece in recording.slices_of(name, experiment.stage) for answer in piece.answers]
         for name in (experiment.control, experiment.trial)
     )
     return sum(before) if sum(before) > 1 and len(after) > 1 and not any(after) else 0

@@ -1,7 +1,6 @@
 """The course of `compare`: measure, look closer, prove."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -106,8 +105,7 @@ def _announce_suspects(job: Job) -> list[Finding]:
 
 def _is_precise(job: Job, names: list[str]) -> bool:
     """Every rate is known to a few percent, or a gap is so plain that a few more percent would change nothing."""
-    timed = Counter(s.run for s in job.recording.slices if s.stage == "compare" and s.kind == "timed")
-    blocks = max((timed[name] for name in names), default=0)
+    blocks = max((len(job.recording.slices_of(name)) for name in names), default=0)
     least = LEAST_ROUNDS + 1 if job.plan.profile.in_rounds else LEAST_BLOCKS
     if blocks < least:
         return False

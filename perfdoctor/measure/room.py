@@ -21,9 +21,9 @@ _OUT_OF_MEMORY = re.compile(r"memory|alloc|\bOOM\b|killed", re.IGNORECASE)
 
 def room_for_another(recording: Recording, loaded: list[Run], run: Run, between_loads: Sequence[Run] = ()) -> bool:
     """Judged by the largest engine loaded so far, since all of them hold the same model."""
-    peak = max(run.peak_mib for run in loaded)
+    peak = max(each.peak_mib for each in loaded)
     host = recording.host
-    available = psutil.virtual_memory().available / _MIB - sum(run.peak_mib for run in between_loads)
+    available = psutil.virtual_memory().available / _MIB - sum(each.peak_mib for each in between_loads)
     if host and host.memory_limit_mib:
         available = min(available, host.memory_limit_mib - len(loaded) * peak)
     on_gpu = max(_gpu_mib(each.facts) for each in loaded)

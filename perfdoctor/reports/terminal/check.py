@@ -11,7 +11,7 @@ from rich.text import Text
 from perfdoctor.record.checkup import Checkup, GpuUse
 from perfdoctor.record.result import RunSummary
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.terminal.findings import Detail, Line, finding_lines
+from perfdoctor.reports.terminal.findings import Detail, Line, finding_lines, text_line
 from perfdoctor.reports.terminal.machine import Row, host_rows, model_rows
 from perfdoctor.reports.terminal.result import print_lines
 
@@ -24,7 +24,7 @@ _FIRST_REAL_BUILD = 500  # a packager's shallow clone counts from 1
 
 def print_checkup(checkup: Checkup, console: Console, verbose: bool = False) -> None:
     result, model, fit = checkup.result, checkup.model, checkup.fit
-    print_lines(console, [(0, Text(plain(result.verdict), "bold"), True)])
+    print_lines(console, [text_line(result.verdict, "bold", 0)])
     notes = [("Note", note) for note in result.notes]
     for rows in (
         host_rows(checkup.host),
@@ -107,5 +107,5 @@ def _reinstall_lines(uses: list[GpuUse]) -> Iterator[Line]:
         if "/cu1" in wheel:
             yield 4, Text("It needs the runtime libraries of that CUDA release, but no compiler."), True
     yield 2, Text(f"{'Or to' if wheel else 'To'} build {names} for this machine:"), True
-    yield from ((4, Text(plain(step)), True) for step in uses[0].first)
+    yield from (text_line(step, indent=4) for step in uses[0].first)
     yield 4, Text(plain(uses[0].command or ""), "bold"), False

@@ -62,7 +62,7 @@ def finding_lines(result: Result, detail: Detail) -> Iterator[Line]:
             yield 2, _status(status) + Text(plain(", ".join(causes))), True
     if shared:
         everywhere = ", ".join(group[0].cause for group in shared)
-        yield 2, Text(plain(f"In every run, so no part of a gap: {everywhere}"), "dim"), True
+        yield text_line(f"In every run, so no part of a gap: {everywhere}", "dim")
 
 
 def _grouped(findings: list[Finding], verbose: bool, measured: bool) -> list[list[Finding]]:

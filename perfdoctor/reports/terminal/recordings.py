@@ -10,15 +10,15 @@ from rich.text import Text
 
 from perfdoctor.reports.escape import plain
 from perfdoctor.reports.json_keys import Listed
-from perfdoctor.reports.terminal.findings import Line
+from perfdoctor.reports.terminal.findings import Line, text_line
 
 
 def recording_lines(listed: Listed) -> Iterator[Line]:
     date = datetime.fromisoformat(listed["date"]).astimezone().strftime("%Y-%m-%d %H:%M")
     state = "(unfinished)" if listed["finished"] is False else None
     heading = "  ".join(filter(None, [date, listed["command"] or "unreadable", listed["model"], state]))
-    yield 0, Text(plain(heading), "bold"), True
-    yield 2, Text(plain(listed["verdict"] or listed["error"] or "")), True
+    yield text_line(heading, "bold", 0)
+    yield text_line(listed["verdict"] or listed["error"] or "")
     yield 2, Text(plain(_pasteable(listed["folder"])), "dim"), False
 
 

@@ -9,7 +9,6 @@ from rich.text import Text
 
 from perfdoctor.record.result import Result
 from perfdoctor.reports.breakdown import breakdown
-from perfdoctor.reports.escape import plain
 from perfdoctor.reports.phrases import (
     account_figures,
     difference_phrase,
@@ -49,7 +48,7 @@ def _height(result: Result, detail: Detail) -> int:
 
 
 def _print(result: Result, console: Console, detail: Detail) -> None:
-    print_lines(console, [(0, Text(plain(result.verdict), "bold"), True)])
+    print_lines(console, [text_line(result.verdict, "bold", 0)])
     if split := list(wait_lines(result, detail, console.width, console.encoding.startswith("utf"))):
         console.print()
         print_lines(console, split)

@@ -6,8 +6,7 @@ from rich.text import Text
 
 from perfdoctor.record.result import Result
 from perfdoctor.record.wait import spoken
-from perfdoctor.reports.escape import plain
-from perfdoctor.reports.terminal.findings import Detail, Line
+from perfdoctor.reports.terminal.findings import Detail, Line, text_line
 from perfdoctor.reports.wait import parts_of, speed_sentences
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -25,4 +24,4 @@ def wait_lines(result: Result, detail: Detail, columns: int, blocks: bool) -> It
     # A measurement has its ceiling.
     if not any(run.gen_tps for run in result.runs):
         for sentence in speed_sentences(result, None if detail == Detail.ALL else 1):
-            yield 2, Text(plain(sentence), "dim"), True
+            yield text_line(sentence, "dim")
