@@ -6,7 +6,7 @@ from typing import Any
 
 from perfdoctor.api.arguments import PathLike, path, text
 from perfdoctor.api.boundary import own_errors
-from perfdoctor.api.inputs import located, read_inputs
+from perfdoctor.api.inputs import located, read_inputs, refuse_as_output
 from perfdoctor.api.listing import summarise
 from perfdoctor.api.results import Result
 from perfdoctor.record.errors import UserError
@@ -26,6 +26,8 @@ def diagnose(*inputs: PathLike, out: PathLike | None = None) -> Result:
         if not inputs:
             raise UserError('Give a log or a recording, as in diagnose("server.log") or diagnose("latest").')
         files, folder = [text("Each input", each) for each in inputs], path("out", out)
+        if folder:
+            refuse_as_output("--out", folder, files)
         recording = read_inputs(files)
         if folder:
             Writer(folder, recording).close()

@@ -9,6 +9,7 @@ from pathlib import Path
 from perfdoctor.api import arguments as given
 from perfdoctor.api.arguments import PathLike
 from perfdoctor.api.boundary import own_errors, warnings_shown
+from perfdoctor.api.inputs import refuse_as_output
 from perfdoctor.api.listing import summarise
 from perfdoctor.api.results import GateResult
 from perfdoctor.record.change import Change
@@ -56,6 +57,7 @@ def gate(
     A regression, or a side that crashes, is the result's `outcome`. Raises UserError or EngineError if the gate cannot
     be set up.
     """
+    from perfdoctor.gate.inputs import gate_inputs
     from perfdoctor.gate.measuring import measure_gate
     from perfdoctor.gate.report import gate_report
     from perfdoctor.gate.rules import exit_code, rules_from
@@ -77,6 +79,10 @@ def gate(
         waivers = {"allow_mismatch": allow_mismatch, "inconclusive_passes": inconclusive_passes, "bisect": bisect}
         waivers = {name: given.switch(name, value) for name, value in waivers.items()}
         tolerances, early_stop = _tolerances(tolerance), given.switch("early_stop", early_stop)
+
+        inputs = gate_inputs(*lines.values(), model, profile, python)
+        if folder:
+            refuse_as_output("--out", folder, map(str, inputs))
 
         clients, turns = given.count("clients", clients), given.count("turns", turns)
         limits = tolerances, min_ratio, fail_on, given.real("drift", drift), early_stop
@@ -121,7 +127,7 @@ def gate(
         if measured.folder:
             summarise(measured.folder, replace(measured.recording, invocation=plan.invocation), report.result.verdict)
         code = exit_code(report.verdict, inconclusive_passes, bisect)
-        return GateResult(report, code, measured.recording, measured.folder)
+        return GateResult(report, code, measured.recording, measured.folder, inputs)
 
 
 def _side(name: str, value: PathLike) -> str:

@@ -2,14 +2,16 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import BinaryIO
 
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.merge import merged
+from perfdoctor.record.outputs import is_standard_input
 from perfdoctor.record.recording import Recording
-from perfdoctor.record.store import is_recording, open_recording, or_latest
+from perfdoctor.record.store import is_part_of, is_recording, open_recording, or_latest
 
 
 def read_inputs(files: list[str]) -> Recording:
@@ -20,6 +22,14 @@ def read_inputs(files: list[str]) -> Recording:
 
 def located(file: str) -> str:
     return or_latest(os.path.expanduser(file))
+
+
+def refuse_as_output(flag: str, output: Path, files: Iterable[str]) -> None:
+    """Raise UserError if writing `output` would change one of these logs or recordings."""
+    for file in files:
+        clashes = is_standard_input(output) if file == "-" else is_part_of(output, Path(located(file)))
+        if clashes:
+            raise UserError(f"{output} is the input, and would be lost. Give {flag} another name.")
 
 
 def _labels(files: list[str]) -> list[str]:

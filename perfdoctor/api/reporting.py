@@ -6,9 +6,9 @@ from pathlib import Path
 
 from perfdoctor.api.arguments import PathLike, text
 from perfdoctor.api.boundary import own_errors
-from perfdoctor.api.inputs import located, read_inputs
+from perfdoctor.api.inputs import located, read_inputs, refuse_as_output
 from perfdoctor.record.errors import UserError
-from perfdoctor.record.store import write_whole
+from perfdoctor.record.outputs import write_whole
 
 
 @dataclass
@@ -43,8 +43,7 @@ def report(recording: PathLike = "latest", *, output: PathLike, form: str | None
         path = Path(os.path.expanduser(text("output", output)))
         kind = chosen_format(path, form)
         source = located(text("recording", recording))
-        if os.path.exists(source) and path.exists() and path.samefile(source):
-            raise UserError(f"{path} is the input, and would be lost. Give --output another name.")
+        refuse_as_output("--output", path, [source])
 
         whole = read_inputs([source])
         shown, removed = private(whole)

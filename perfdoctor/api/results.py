@@ -1,5 +1,6 @@
 """What a call gives back."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,9 +99,17 @@ class CheckResult(Result):
 class GateResult(Result):
     """`outcome` is passed, regression, inconclusive or error, and `exit_code` is the command's."""
 
-    def __init__(self, report: "GateReport", exit_code: int, recording: Recording, folder: Path | None) -> None:
+    def __init__(
+        self,
+        report: "GateReport",
+        exit_code: int,
+        recording: Recording,
+        folder: Path | None,
+        inputs: Sequence[Path] = (),
+    ) -> None:
         super().__init__(report.result, recording, folder)
         self._report = report
+        self._inputs = inputs
         self.outcome: str = report.verdict.outcome
         self.exit_code: int = exit_code
 
@@ -117,11 +126,11 @@ class GateResult(Result):
         markdown: PathLike | None = None,
         benchmark: PathLike | None = None,
     ) -> None:
-        """Write the files that the flags of these names write."""
+        """Write the files that the flags of these names write. Raises UserError for one that the gate has read."""
         from perfdoctor.reports.ci.outputs import Outputs
 
         files = path("json_file", json_file), path("junit", junit), path("markdown", markdown)
-        outputs = Outputs(False, False, *files, path("benchmark", benchmark))
+        outputs = Outputs(False, False, *files, path("benchmark", benchmark), inputs=self._inputs, out=self.folder)
         outputs.check()
         outputs.write(self._report, self.exit_code)
 

@@ -72,6 +72,7 @@ def gate(
 ) -> None:
     """Give a CI verdict: 0 passed, 1 regression, 2 could not run, 3 inconclusive."""
     from perfdoctor import api
+    from perfdoctor.gate.inputs import gate_inputs
     from perfdoctor.gate.report import failure_report
     from perfdoctor.gate.rules import exit_code
     from perfdoctor.gate.sides import CandidateError
@@ -79,7 +80,8 @@ def gate(
     from perfdoctor.reports.ci.outputs import Outputs
     from perfdoctor.reports.ci.terminal import aside
 
-    outputs = Outputs(json_output, annotations, json_file, junit, markdown, benchmark)
+    inputs = gate_inputs(baseline, candidate, model, profile, python)
+    outputs = Outputs(json_output, annotations, json_file, junit, markdown, benchmark, inputs, out)
     try:
         outputs.check()
         gated = api.gate(

@@ -13,6 +13,7 @@ from typing import Any
 
 from perfdoctor.measure.naming import unused_name
 from perfdoctor.record.errors import UserError
+from perfdoctor.record.outputs import write_whole
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.scrub import without_secrets
@@ -50,8 +51,7 @@ def remember(folder: Path, recording: Recording, arguments: Arguments) -> None:
             path.unlink(missing_ok=True)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(0o600)
-        path.write_text(json.dumps(asdict(arguments)), encoding="utf-8")
+        write_whole(path, [json.dumps(asdict(arguments)).encode()], mode=0o600)
 
 
 def recall(folder: Path, recording: Recording) -> Arguments | None:

@@ -12,12 +12,13 @@ from typing import IO, Any
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.files import HEADER, SAMPLES, SLICES, Damaged, header_bytes, line_bytes, read_files
 from perfdoctor.record.limits import TRUST_VARIABLE, TooLarge
+from perfdoctor.record.outputs import PARTIAL, is_same, write_whole
 from perfdoctor.record.recording import Recording, Slice
 from perfdoctor.record.samples import Sample
 
 IN_ZIP = "recording/"
+_FILES = (HEADER, SLICES, SAMPLES)
 _LOCK = ".lock"
-_PARTIAL = ".partial"
 _MAX_ZIP_BYTES = 256 << 20
 
 
@@ -39,12 +40,15 @@ class Writer:
             raise UserError(f"another perfdoctor is recording in {folder}. Wait, or choose another folder.") from None
         except OSError as error:
             raise self._cannot_write(error) from error
+        is_new = not is_recording(self.folder)
         try:
             self._refuse_another_recording()
             self.save()
             self._replace(SLICES, (line_bytes(each, self._secrets) for each in recording.slices))
             self._replace(SAMPLES, (line_bytes(each, self._secrets) for each in recording.samples))
         except BaseException:
+            if is_new:
+                self._remove_files()  # a header without its slices would pass for a whole recording
             self.close()
             raise
 
@@ -91,10 +95,15 @@ class Writer:
         except OSError as error:
             raise self._cannot_write(error) from error
 
+    def _remove_files(self) -> None:
+        for name in _FILES:
+            with suppress(OSError):
+                (self.folder / name).unlink()
+
     def _refuse_strangers(self) -> None:
         if self.folder.exists() and not is_recording(self.folder):
             held = [each.name for each in self.folder.iterdir()]
-            if any(name != _LOCK and not name.endswith(_PARTIAL) for name in held):
+            if any(name != _LOCK and not name.endswith(PARTIAL) for name in held):
                 raise UserError(f"{self.folder} already holds other files. Give --out a new or empty folder.")
 
     def _refuse_another_recording(self) -> None:
@@ -112,18 +121,6 @@ class Writer:
         )
 
 
-def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """Replace a file, or leave it as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
-    try:
-        with open(partial, "wb") as file:
-            file.writelines(chunks)
-        os.replace(partial, path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
 def is_recording(path: Path) -> bool:
     """Whether open_recording is the way to read it; not whether it is sound."""
     path = Path(path)
@@ -134,6 +131,14 @@ def is_recording(path: Path) -> bool:
             return path.name == HEADER or file.read(4) == b"PK\x03\x04"
     except OSError:
         return False
+
+
+def is_part_of(path: Path, source: Path) -> bool:
+    """Return whether `path` is `source`, or is the folder or a file of the recording that `source` names."""
+    folder = source.parent if source.name == HEADER else source
+    folders = [folder, folder / IN_ZIP]
+    parts = [source, *folders, *(each / name for each in folders for name in _FILES)]
+    return any(is_same(path, part) for part in parts)
 
 
 def open_recording(path: Path) -> Recording:
@@ -258,5 +263,5 @@ def known_folders() -> dict[Path, dict[str, Any]]:
 
 
 def _stamp(folder: Path) -> list[int]:
-    files = [os.stat(folder / name) for name in (HEADER, SLICES, SAMPLES) if os.path.isfile(folder / name)]
+    files = [os.stat(folder / name) for name in _FILES if os.path.isfile(folder / name)]
     return [number for file in files for number in (file.st_size, file.st_mtime_ns)]
