@@ -7,6 +7,7 @@ from perfdoctor.analysis.figures.ratios import shared_a_process
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.one_story import is_stand_in
 from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge, judge_gain
+from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Experiment, Recording
 from perfdoctor.record.result import Fixed, LeftOut, RunSummary
@@ -54,7 +55,7 @@ def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSumm
     change = change or STEADY_CLIENT
     finding = replace(finding, effects=proof.effects, evidence=list(finding.evidence))
     if experiment.tried:
-        tried = ", ".join(f"{name} ({gain - 1:+.0%})" for name, gain in experiment.tried.items())
+        tried = ", ".join(f"{name} ({change_in_words('gen_tps', gain)})" for name, gain in experiment.tried.items())
         finding.evidence.append(f"Searched: {tried}. The best was then measured afresh.")
     if proof.outcome == "open":
         if experiment.state == "crashed":

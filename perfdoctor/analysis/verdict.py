@@ -4,6 +4,7 @@ from perfdoctor.analysis.account import BYTES, DEPTH, explained, gap_share
 from perfdoctor.analysis.opening import verdict_on_logs, where_it_went
 from perfdoctor.analysis.outcomes import best_command, members, proof_of
 from perfdoctor.analysis.proof import SPEED
+from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Comparison, Result, RunSummary
@@ -97,15 +98,23 @@ def _remedy(recording: Recording, result: Result, run: str, gap: Comparison | No
         sure = [each for each in fixed.effects if each.low and each.high and not each.low <= 1 <= each.high]
         gains = {effect.metric: effect.as_gain().ratio for effect in sure if effect.metric in SPEED}
         gains = gains or {effect.metric: effect.as_gain().ratio for effect in fixed.effects}
-        if gains.get("gen_tps", 1) >= 1.1 or gains.get("ttft_ms", 1) < 1.1:
-            return f"{subject} make{s} it {gains.get('gen_tps', 1):.2f} times as fast."
-        price = f", and its tokens {1 - gains['gen_tps']:.0%} slower" if gains.get("gen_tps", 1) < 0.9 else ""
-        return f"{subject} bring{s} its first token {gains['ttft_ms']:.1f} times sooner{price}."
+        return f"{subject} {_achieves(gains.get('gen_tps', 1), gains.get('ttft_ms', 1), s)}."
     parts = [part for part in explained(recording, gap) if part.changes] if gap else []
     if not fixed or not gap or (closed := sum(part.share for part in parts) / gap_share(gap)) < 0.1:
         return _suspect(result, run, gap)
     subject, s = _changes(sum(part.changes for part in parts))
     return f"{subject} close{s} {'the' if closed >= 0.85 else 'most of the' if closed > 0.5 else 'part of the'} gap."
+
+
+def _achieves(generation_gain: float, first_token_gain: float, verb_ending: str) -> str:
+    """Return what a fix does for speed, as the rest of a sentence. A gain above 1 is an improvement."""
+    tokens = change_in_words("gen_tps", generation_gain)
+    if generation_gain < 1.1 and first_token_gain >= 1.1:
+        price = f", and its tokens {tokens}" if generation_gain < 0.9 else ""
+        return f"bring{verb_ending} its first token {change_in_words('ttft_ms', 1 / first_token_gain)}{price}"
+    if generation_gain >= 1.01:
+        return f"make{verb_ending} it {tokens}"
+    return f"leave{verb_ending} its generation {tokens}"
 
 
 def _changes(count: int) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from perfdoctor.analysis.proof import MATTERS, SPEED
+from perfdoctor.record.direction import change_with_interval
 from perfdoctor.record.finding import Effect
 from perfdoctor.record.result import Account, Difference
 
@@ -23,13 +24,9 @@ def duration(ms: float | None) -> str:
 
 
 def effect_phrase(effect: Effect) -> str:
-    """The change in the metric itself: generation +33% (+29 to +37), first token -60% (-64 to -55)."""
-    name = METRIC_NAMES[effect.metric]
-    if effect.ratio >= 2:
-        bounds = f" ({effect.low:.1f} to {effect.high:.1f})" if effect.low and effect.high else ""
-        return f"{name} {effect.ratio:.1f}x{bounds}"
-    bounds = f" ({_signed(effect.low)} to {_signed(effect.high)})" if effect.low and effect.high else ""
-    return f"{name} {_signed(effect.ratio)}%{bounds}"
+    """Return "generation 33% faster (29 to 37)", or "first token 3.9x later (3.5 to 4.4)"."""
+    change = change_with_interval(effect.metric, effect.ratio, effect.low, effect.high)
+    return f"{METRIC_NAMES[effect.metric]} {change}"
 
 
 def telling_effects(effects: list[Effect], with_generation: bool = False) -> list[Effect]:
@@ -62,8 +59,3 @@ def difference_phrase(difference: Difference) -> str:
     for run, value in shown.items():
         runs_by_value.setdefault(setting_value(value), []).append(run)
     return " · ".join(f"{value} ({', '.join(runs)})" for value, runs in runs_by_value.items())
-
-
-def _signed(ratio: float) -> str:
-    percent = round(100 * (ratio - 1))
-    return f"{percent:+d}" if percent else "0"

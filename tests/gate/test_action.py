@@ -72,6 +72,6 @@ def test_the_actions_script_gives_the_verdict_and_keeps_inputs_as_text(tmp_path)
     assert (done.returncode, outputs["outcome"]) == (1, "regression"), done.stderr
     assert set(outputs) == set(ACTION["outputs"])
     assert "::error title=perfdoctor gate::" in done.stdout
-    assert "limit -8%" in (tmp_path / "summary").read_text(encoding="utf-8")
+    assert "limit 8% slower" in (tmp_path / "summary").read_text(encoding="utf-8")
     assert sorted(os.listdir(outputs["reports"])) == ["benchmark.json", "gate.json", "junit.xml", "summary.md"]
     assert not (tmp_path / "ran").exists()

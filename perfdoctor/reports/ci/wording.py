@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from perfdoctor.causes.catalogue import cause_by_id
+from perfdoctor.record.direction import change_with_interval, direction
 from perfdoctor.record.gate import BASELINE, CANDIDATE, Check, Verdict
 from perfdoctor.record.result import Result
 from perfdoctor.reports.phrases import METRIC_NAMES, duration, number, setting_value
@@ -21,14 +22,16 @@ def change(check: Check) -> str:
         return ""
     if check.name == "min-ratio":
         return f"{seen.ratio:.2f} of the baseline's rate"
-    bounds = f" ({100 * (seen.low - 1):+.1f} to {100 * (seen.high - 1):+.1f})" if seen.low and seen.high else ""
-    return f"{seen.ratio - 1:+.1%}{bounds}"
+    return change_with_interval(seen.metric, seen.ratio, seen.low, seen.high, percent_places=1)
 
 
 def limit(check: Check) -> str:
     if check.limit is None:
         return ""
-    return f"{check.limit:g}" if check.name == "min-ratio" else f"{round(100 * (check.limit - 1), 6):+g}%"
+    if check.name == "min-ratio":
+        return f"{check.limit:g}"
+    percent = round(100 * abs(check.limit - 1), 6)
+    return f"{percent:g}% {direction(check.name, check.limit)}" if percent else "0%"
 
 
 def describe(check: Check) -> str:

@@ -45,7 +45,9 @@ def test_a_regression_comes_with_its_diagnosis(regression, name):
 
 
 def test_text_fits_its_width(regression):
-    assert regression["text"].startswith(("Regression. Generation: -50.0", "Regression. Generation: -49.9"))
+    assert regression["text"].startswith(
+        ("Regression. Generation: 50.0% slower", "Regression. Generation: 49.9% slower")
+    )
     assert max(map(len, regression["text"].splitlines())) <= 80
 
 
