@@ -1,3 +1,3 @@
 """Find out why llama.cpp is slower than it should be, and prove the cause."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

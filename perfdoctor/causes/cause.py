@@ -1,6 +1,5 @@
 """What a cause is given, and what it answers. Each cause's file defines one CAUSE."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,21 +63,9 @@ class Case:
     def log(self) -> Signs:
         return signs_in(tuple(line.text for line in self.facts.said))
 
-    @property
-    def has_log(self) -> bool:
-        return bool(self.facts.said)
-
     def times(self, lines: list[str]) -> int:
         """How often these lines, and those of their shape that were not kept, were printed."""
         return sum(line.count for line in self.facts.said if line.text in lines)
-
-    def said(self, pattern: str) -> list[str]:
-        """The engine's lines that match. Built-in causes read `log` instead."""
-        search = re.compile(pattern).search
-        return [line.text for line in self.facts.said if search(line.text)]
-
-    def times_said(self, pattern: str) -> int:
-        return self.times(self.said(pattern))
 
     def quote(self, *names: str) -> list[str]:
         """The lines that these facts were read from."""

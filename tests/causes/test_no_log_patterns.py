@@ -20,7 +20,7 @@ def test_no_cause_asks_for_raw_lines_or_brings_a_pattern_for_them():
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
         attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         imported = {node.name for node in nodes if isinstance(node, ast.alias)}
-        assert not attributes & {"said", "times_said", "quotes", "lines", "matches"}, path.name
+        assert not attributes & {"said", "quotes", "lines", "matches"}, path.name
         assert not imported & {"sign", "valued", "Sign", "rule"}, path.name
 
 

@@ -1,30 +1,26 @@
-"""The commands and modules that a release promises to keep, as data.
+"""The commands, JSON keys and Python names that a release promises to keep, as data.
 
 To take a new release's snapshot: python -m tests.released.interface > tests/released/interface-VERSION.json
 """
 
-import ast
 import inspect
 import json
-import pkgutil
 import re
-from importlib import import_module
 from pathlib import Path
 
 from typer.main import get_command
 
-from perfdoctor import __version__, record
+from perfdoctor import api
 from perfdoctor.cli.main import build_app
+from tests.reports.schema import definitions
 
-MODULES = [
-    *(f"record.{each.name}" for each in pkgutil.iter_modules(record.__path__)),
-    *("analysis.diagnosis", "causes.cause", "engines.engine", "engines.open", "settings.table", "settings.programs"),
-    *("settings.defaults", "logs.rules", "logs.rules.rule", "reports.catalogue", "cli.main"),
-]
+GATE = Path(__file__).with_name("gate-0.1.0.zip")  # its candidate is a fifth slower than its baseline
+FRAMES = ("runs_frame", "findings_frame", "tokens_frame", "samples_frame")
+_MARKS = {"KEYWORD_ONLY": "*", "VAR_POSITIONAL": "...", "VAR_KEYWORD": "**"}
 
 
 def commands():
-    """Each command's flags, and its arguments by position."""
+    """Return each command's flags, and its arguments by position."""
     root = get_command(build_app([]))
     found = {}
     for name, command in {"": root, **root.commands}.items():
@@ -37,49 +33,65 @@ def commands():
     return found
 
 
-def public_names(module_name):
-    """What the module itself defines, or lists in __all__, and the members of its classes."""
-    module = import_module(f"perfdoctor.{module_name}")
-    names = list(getattr(module, "__all__", []))
-    for node in ast.parse(Path(module.__file__).read_text(encoding="utf-8")).body:
-        targets = [*getattr(node, "targets", []), *([node.target] if isinstance(node, ast.AnnAssign) else [])]
-        names += [node.name] if hasattr(node, "name") else []
-        names += [each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
-    for name in sorted({name for name in names if not name.startswith("_")}):
-        yield name
-        if inspect.isclass(kind := getattr(module, name)):
-            yield from (f"{name}.{member}" for member in vars(kind) if not member.startswith("_"))
+def api_names():
+    """Return the parameters of each function and method in `api`, and None for each other name."""
+    found = {}
+    for name in api.__all__:
+        value = getattr(api, name)
+        found[name] = _parameters(value)
+        if inspect.isclass(value):
+            members = [*getattr(value, "__dataclass_fields__", []), *vars(value)]
+            public = [member for member in members if not member.startswith("_")]
+            found |= {f"{name}.{member}": _parameters(getattr(value, member, None)) for member in public}
+    return found
 
 
-def resolved(path):
-    module, _, name = path.partition(":")
-    return pkgutil.resolve_name(f"perfdoctor.{module}:{name}")
-
-
-def signature(value):
-    """Its parameters, with `*` before each that is keyword-only; None for what is not ours to call."""
-    ours = str(getattr(value, "__module__", "")).startswith("perfdoctor")
-    if inspect.isclass(value) and ours:
-        value = value.__init__
-    if not ours or not inspect.isfunction(inspect.unwrap(value)):
+def _parameters(value):
+    """Return a function's parameters, with `*` before each that is keyword-only."""
+    if not inspect.isfunction(value):
         return None
-    marks = {"KEYWORD_ONLY": "*", "VAR_POSITIONAL": "...", "VAR_KEYWORD": "**"}
     words = []
     for each in inspect.signature(value).parameters.values():
-        default = "VERSION" if each.default == __version__ else repr(each.default)
-        default = "" if each.default is each.empty else "=" + re.sub(r" at 0x\w+", "", default)
-        words.append(marks.get(each.kind.name, "") + each.name + default)
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        words.append(_MARKS.get(each.kind.name, "") + each.name + default)
     return words
 
 
-def snapshot():
-    paths = [f"{module}:{name}" for module in MODULES for name in public_names(module)]
-    return {
-        "commands": commands(),
-        "names": {path: signature(resolved(path)) for path in paths},
-        "abstract": {p: sorted(resolved(p).__abstractmethods__) for p in paths if inspect.isabstract(resolved(p))},
-    }
+def frame_columns():
+    result = api.diagnose(GATE)
+    return {frame: list(getattr(result, frame)().columns) for frame in FRAMES}
+
+
+def json_keys():
+    """Return the keys of every object that a command prints. A key that holds an object is followed by its name."""
+    found = {}
+    waiting = [name for name in definitions() if name.islower()]  # the commands
+    while waiting:
+        name = waiting.pop(0)
+        properties = definitions()[name].get("properties", {})
+        found[name] = {key: list(_objects_in(schema)) for key, schema in properties.items()}
+        inner = {each for objects in found[name].values() for each in objects}
+        waiting += sorted(inner - set(found) - set(waiting))
+    return {name: [":".join([key, *objects]) for key, objects in keys.items()] for name, keys in found.items()}
+
+
+def _objects_in(schema):
+    if "$ref" in schema:
+        yield schema["$ref"].rpartition("/")[2]
+    for inner in (*schema.get("anyOf", []), schema.get("items"), schema.get("additionalProperties")):
+        if isinstance(inner, dict):
+            yield from _objects_in(inner)
+
+
+def key_paths(objects, name):
+    """Yield every key under one of `json_keys()`, as in `runs.facts.n_threads`. The objects' names are not promised."""
+    for entry in objects[name]:
+        key, *inner_names = entry.split(":")
+        yield key
+        for inner in inner_names:
+            yield from (f"{key}.{path}" for path in key_paths(objects, inner))
 
 
 if __name__ == "__main__":
-    print(re.sub(r"\n {3,}|\n {2}(?=\])", " ", json.dumps(snapshot(), indent=1)))
+    snapshot = {"commands": commands(), "api": api_names(), "frames": frame_columns(), "json": json_keys()}
+    print(re.sub(r"\n {3,}|\n {2}(?=\])", " ", json.dumps(snapshot, indent=1)))

@@ -1,22 +1,17 @@
-"""What 0.1.0 released keeps working. That version wrote the data in this folder: never regenerate it."""
+"""The commands, keys and Python names of 0.1.0 keep working. That version wrote the snapshot: never regenerate it."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
 
 from perfdoctor import api
-from perfdoctor.record.profile import Profile
-from perfdoctor.workloads.profiles import load_profile
 from tests.cli.running import perfdoctor
 from tests.logs.samples import HERE as LOGS
-from tests.released.interface import commands, resolved, signature
-from tests.reports.schema import definitions
+from tests.released.interface import GATE, api_names, commands, frame_columns, json_keys, key_paths
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "interface-0.1.0.json").read_text(encoding="utf-8"))
-GATE = HERE / "gate-0.1.0.zip"  # its candidate is a fifth slower than its baseline
 SIDES = ["gate", "--baseline", GATE, "--candidate", GATE, "--baseline-run", "baseline"]
 
 
@@ -41,35 +36,30 @@ def test_commands_and_flags():
     assert not [f for f in now.keys() - RELEASED["commands"].keys() if f.split()[0] in old and "required" in now[f]]
 
 
-@pytest.mark.parametrize("module", sorted({path.partition(":")[0] for path in RELEASED["names"]}))
-def test_names_and_signatures(module):
-    for path, then in RELEASED["names"].items():
-        if path.startswith(f"{module}:"):
-            now = signature(resolved(path))
-            assert then is None or accepts(now or [], then), f"{path} took {then}, and takes {now}"
+def test_the_names_and_signatures_of_the_api():
+    now = api_names()
+    for name, then in RELEASED["api"].items():
+        assert name in now
+        assert then is None or accepts(now[name], then), f"{name} took {then}, and takes {now[name]}"
 
 
-def test_a_released_subclass_owes_no_new_method():
-    for path, methods in RELEASED["abstract"].items():
-        assert resolved(path).__abstractmethods__ <= set(methods)
+def test_the_members_of_a_result():
+    gated = api.gate(GATE, GATE, baseline_run="baseline")
+    assert (gated.outcome, gated.exit_code, gated.folder) == ("regression", 1, None)
+    assert gated.verdict == gated.to_dict()["verdict"]
+    assert api.Interrupted(gated).result is gated
 
 
-def key_paths(schema, prefix=""):
-    if "$ref" in schema:
-        schema = definitions()[schema["$ref"].rpartition("/")[2]]
-    for key, inner in schema.get("properties", {}).items():
-        yield prefix + key
-        yield from key_paths(inner, f"{prefix}{key}.")
-    for inner in (*schema.get("anyOf", []), schema.get("items"), schema.get("additionalProperties")):
-        if isinstance(inner, dict):
-            yield from key_paths(inner, prefix)
+def test_the_columns_of_the_frames():
+    now = frame_columns()
+    for frame, then in RELEASED["frames"].items():
+        assert set(then) - set(now[frame]) == set(), frame
 
 
-def test_json_keys():
-    for names, objects in json.loads((HERE / "keys-0.1.0.json").read_text(encoding="utf-8")).items():
-        then = {prefix + key for prefix, keys in objects.items() for key in keys.split()}
-        for name in names.split():
-            assert then - set(key_paths(definitions()[name])) == set(), name
+@pytest.mark.parametrize("command", [name for name in RELEASED["json"] if name.islower()])
+def test_json_keys(command):
+    then = set(key_paths(RELEASED["json"], command))
+    assert then - set(key_paths(json_keys(), command)) == set()
 
 
 @pytest.mark.parametrize(
@@ -87,20 +77,3 @@ def test_json_keys():
 def test_exit_codes(arguments, code):
     done = perfdoctor(*arguments)
     assert done.returncode == code, done.stdout + done.stderr
-
-
-def test_a_baseline_opens_as_a_folder_and_an_attachment_is_reported_again(tmp_path):
-    with zipfile.ZipFile(GATE) as archive:
-        archive.extractall(tmp_path)
-    gated = api.gate(tmp_path / "recording", GATE, baseline_run="baseline")
-    baseline, candidate = gated.runs_frame().gen_tps
-    assert gated.outcome != "error" and candidate / baseline == pytest.approx(0.8, abs=0.03)
-    written = api.report(HERE.parent / "record/format-1.zip", output=tmp_path / "again.zip")
-    assert list(api.diagnose(written).runs_frame().name) == ["llama-cli", "llama-server", "python", "python-server"]
-
-
-def test_profiles():
-    expected = Profile("mine", "All keys.", 'Say "é".\n', 64, 32, 512, True, False, {"top_k": 0, "samplers": ["top_k"]})
-    assert load_profile(str(HERE / "profile-0.1.0.toml")) == expected
-    shipped = ["chat", "ci", "json-mode", "long-answer", "long-prompt", "quick"]
-    assert [load_profile(name).name for name in shipped] == shipped

@@ -19,7 +19,7 @@ def test_one_cause_cannot_change_what_the_next_reads():
 
 def test_lines_that_were_not_kept_still_count():
     case = Case(RunSummary("log", "log", facts=facts_of("".join(map(AGAIN.format, range(500))))))
-    assert len(case.log.reprocessed) < case.times(case.log.reprocessed) == case.times_said("forcing full") == 500
+    assert len(case.log.reprocessed) < case.times(case.log.reprocessed) == 500
 
 
 def test_a_sign_with_words_makes_the_reader_keep_its_line():
