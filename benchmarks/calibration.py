@@ -128,8 +128,8 @@ CASES = {
     "A 6% gain is ruled out": (_one_thread("ruled-out", 1.06), 0, 0.05),
     "A halved speed is confirmed": (_one_thread("confirmed", 2), 0.95, 1),
     "The gate fails no change": (partial(_gate, "regression"), 0, 0.01),
-    "The gate passes no change": (partial(_gate, "passed"), 0, 1),
-    "The gate fails stalls that cost 23%": (partial(_gate, "regression", **_STALLING), 0, 1),
+    "The gate passes no change": (partial(_gate, "passed"), 0.9, 1),
+    "The gate fails stalls that cost 23%": (partial(_gate, "regression", **_STALLING), 0.9, 1),
     "The gate passes those stalls": (partial(_gate, "passed", **_STALLING), 0, 0.01),
     "The gate fails a late slowdown of 39%": (partial(_gate, "regression", extra_ms=_slows_late), 0.95, 1),
 }
