@@ -12,6 +12,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With `-n`, one worker starts all the real engines. Other tests go out a file at a time, to share its fixtures."""
+    for item in items:
+        group = "engines" if item.get_closest_marker("engines") else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def session_data_folder(tmp_path_factory):
     """For fixtures of a wider scope, which are made before data_folder."""

@@ -19,6 +19,10 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/perfdoctor
+          key: engines-${{ hashFiles('perfdoctor/demo/*.py', 'tests/conftest.py', 'tests/tools.py', 'tests/ollama_real.py') }}
       - run: bash .ci/run
 
   other-platforms:
@@ -32,5 +36,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -e '.[test]' && python -m pytest
+      - run: pip install -e '.[test]' && python -m pytest -n 2
         shell: bash
