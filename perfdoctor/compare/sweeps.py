@@ -69,7 +69,7 @@ def check_budget(plan: Plan) -> None:
 
 
 def _context_for(profile: Profile, depth: int) -> int:
-    """With a tenth to spare, since filler and templates only come near their stated length."""
+    """With a tenth to spare, for the tools and the markers of later turns, which no length counts."""
     prompt = max(profile.prompt_tokens, len(profile.prompt or "") // 2)
     tokens = replace(profile, depth=depth).tokens_a_client(prompt)
     return profile.clients * 1024 * math.ceil(1.1 * tokens / 1024)

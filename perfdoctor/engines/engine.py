@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from perfdoctor.record.facts import Facts
@@ -53,6 +53,10 @@ class Engine(ABC):
 
         An engine that is asked by HTTP must bear being asked from several threads at once.
         """
+
+    def count_tokens(self, request: Request, on_phase: OnPhase) -> int | None:
+        """Return how many tokens the engine reads for a short request, or None if it does not say. Nothing is timed."""
+        return self.ask(replace(request, tokens=1, stream=False), on_phase).prompt_tokens
 
     @abstractmethod
     def facts(self) -> Facts:

@@ -10,6 +10,7 @@ from types import TracebackType
 from perfdoctor.engines.ollama.visit import OllamaVisit
 from perfdoctor.measure.budget import DEFAULT_BUDGET, Budget
 from perfdoctor.measure.fleet import Fleet
+from perfdoctor.measure.lengths import Lengths
 from perfdoctor.measure.neighbours import Neighbours
 from perfdoctor.measure.plan import Plan
 from perfdoctor.measure.progress import Progress
@@ -70,7 +71,9 @@ class Job:
             self.fleet.command_for = lambda name: self._ollama.command_for(name, self.fleet.commands)
             exits.callback(self._ollama.restore)
             exits.callback(self.fleet.stop_all)
-            self.slicer = Slicer(self.fleet, self.plan.profile, self.recording.seed, self._writer.add_slice)
+            self.lengths = Lengths(self.recording, self.fleet)
+            seed = self.recording.seed
+            self.slicer = Slicer(self.fleet, self.plan.profile, seed, self.lengths, self._writer.add_slice)
             self.slicer.recall(self.recording.slices)
             self._stretches = GpuStretches(self.recording, self.fleet, self.slicer, sampler, self.budget)
             rig = Rig(self.recording, self.fleet, self.slicer, self._stretches, self.budget, self.progress)

@@ -7,7 +7,9 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from perfdoctor.engines.engine import Engine, Request
+from perfdoctor.engines.process.failure import CONTEXT_TOO_SMALL
 from perfdoctor.measure.fleet import Fleet
+from perfdoctor.measure.lengths import Lengths
 from perfdoctor.measure.pace import WARMUP_TOKENS, Speed, burst_tokens
 from perfdoctor.measure.room import may_be_crowding
 from perfdoctor.measure.rounds.pricing import Prices
@@ -15,12 +17,14 @@ from perfdoctor.probes.cpu.yardstick import yardstick_ms
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Answer, Slice
-from perfdoctor.workloads.conversations import Turn, clients_of, opening
+from perfdoctor.workloads.conversations import Turn, clients_of, of_first_request, opening
+from perfdoctor.workloads.prompts import prompt_for
 
 # Keeps apart the prompts of two runs that talk to one server, which would otherwise share its cache.
 _SERIALS_A_RUN, _SERIALS_A_TRY = 100_003, 10_007
 # Every process warms up on this prompt, and works on from its cache until a new one is due.
 FIRST_PROMPT = 0
+_TAIL_TOKENS = 16
 _YARDSTICK_SHARE, _YARDSTICK_SECONDS = 0.1, (0.01, 0.1)
 
 
@@ -29,7 +33,9 @@ class Crowded(Exception):
 
 
 class Slicer:
-    def __init__(self, fleet: Fleet, profile: Profile, seed: int, record: Callable[[Slice], None]) -> None:
+    def __init__(
+        self, fleet: Fleet, profile: Profile, seed: int, lengths: Lengths, record: Callable[[Slice], None]
+    ) -> None:
         self.speeds: dict[str, Speed] = {}
         self.stage = "compare"
         self.visit = 0
@@ -40,6 +46,7 @@ class Slicer:
         self.prices = Prices(profile)
         self._fleet = fleet
         self._seed = seed
+        self._lengths = lengths
         self._record = record
         self._cached: WeakKeyDictionary[Engine, tuple[int, int]] = WeakKeyDictionary()  # its prompt's serial and depth
         self._tries: Counter[tuple[str, int]] = Counter()
@@ -59,7 +66,16 @@ class Slicer:
         if engine := self._fleet.loaded.get(name):
             serial = serial if fresh else self._cached.get(engine, (serial, 0))[0]
             self._cached[engine] = serial, profile.depth
-        return replace(self._request_for(name, serial, opening(profile, serial, self._seed, tokens)), fresh=fresh)
+        turn = opening(profile, serial, self._seed, tokens, self._lengths.scale_of(name))
+        return replace(self._request_for(name, serial, turn), fresh=fresh)
+
+    def prompt_of(self, name: str, tokens: int, client: int = 0) -> str:
+        """Return a prompt that the run reads as so many tokens, outside a chat.
+
+        The prompts of one client begin alike, so a longer one is read on top of a shorter. Those of two clients do not.
+        """
+        profile = Profile(depth=max(0, tokens - _TAIL_TOKENS), prompt_tokens=min(tokens, _TAIL_TOKENS))
+        return prompt_for(profile, 0, self._seed + client, self._lengths.scale_of(name))
 
     def _own_serial(self, name: str, serial: int) -> int:
         commands = self._fleet.commands
@@ -121,7 +137,7 @@ class Slicer:
             if self.wary and allocates and (beside := self._fleet.beside(name)) and may_be_crowding(error, beside):
                 self._fleet.stop(name)
                 raise Crowded from error
-            self._fleet.fail(name, error)
+            self._fleet.fail(name, self._with_lengths(name, error))
             return None
         # A machine that pauses again and again is swapping or throttled, and the client would wait for that too.
         if retries and pauses.so_far() != paused:
@@ -132,7 +148,7 @@ class Slicer:
             self._price_rounds()
         elif answer.times and (kind != "warmup" or name not in self.speeds):
             self._learn(name, answer, clock() - piece.at, fresh)
-        piece.fresh = bool(piece.round) or (fresh and not self._came_from_cache(answer, depth))
+        piece.fresh = bool(piece.round) or (fresh and not self._came_from_cache(name, answer, depth))
         piece.first_token_at = self._fleet.first_token_at if self.profile.stream else None
         after = self._read_yardstick(name, tokens, kind)
         piece.side_by_side, piece.yardstick_ms = self.side_by_side, before and after and (before + after) / 2
@@ -141,20 +157,43 @@ class Slicer:
 
     def _fill(self, piece: Slice, serial: int) -> None:
         name, fleet = piece.run, self._fleet
+        first = of_first_request(self.profile_of(name))
+        self._lengths.find(name, first, lambda text: self._count(name, self._probe(name, text)))
         if piece.kind != "timed" or not self.profile.in_rounds:
             request = self.request(name, serial, piece.asked_tokens, piece.fresh)
             piece.at = fleet.clock()
             piece.answer, piece.process = fleet.ask(name, request)
+            self._lengths.settle(name, first, piece.answer, lambda: self._count(name, request))
             return
         piece.asked_tokens = self.prices.tokens_by_stage.setdefault(self.stage, self.prices.tokens(self.stage))
         # A round that is played again must not find its prompts in the cache.
         self._tries[name, piece.block] += 1
         serial = self._own_serial(name, piece.block + _SERIALS_A_TRY * self._tries[name, piece.block])
         steady = bool((change := fleet.run(name).change) and change.steady_client)
-        clients = clients_of(self.profile_of(name), serial, self._seed, piece.asked_tokens, steady)
+        scale = self._lengths.scale_of(name)
+        clients = clients_of(self.profile_of(name), serial, self._seed, piece.asked_tokens, steady, scale)
         piece.at = fleet.clock()
         piece.round, piece.process = fleet.play(name, clients, lambda turn: self._request_for(name, serial, turn))
         piece.answer = next((each.answer for each in piece.round if each.answer.times), Answer())
+
+    def _probe(self, name: str, text: str) -> Request:
+        """Return a request for the text alone, on the route that the profile takes."""
+        turn = Turn(text, 1) if self.profile.task == "generate" else Turn("word", 1, inputs=[text])
+        return self._request_for(name, 0, turn)
+
+    def _count(self, name: str, request: Request) -> int | None:
+        return self._fleet.alone(name).count_tokens(request, lambda *_: None)
+
+    def _with_lengths(self, name: str, error: EngineError) -> EngineError:
+        """Add the figures to an error that says that the context is too small."""
+        profile = self.profile_of(name)
+        if str(error) != CONTEXT_TOO_SMALL or profile.prompt is not None or profile.calls or profile.task != "generate":
+            return error
+        self._fleet.observe(name)
+        needed, context = profile.tokens_a_client(profile.prompt_tokens), self._fleet.facts(name).n_ctx
+        if not context or needed <= context:
+            return error
+        return EngineError(f"{error} ({needed:,} tokens in a context of {context:,})", error.last_lines)
 
     def _price_rounds(self) -> None:
         for name, speed in self.speeds.items():
@@ -172,11 +211,12 @@ class Slicer:
             self._yardstick = self._fleet.clock(), reading
         return self._yardstick[1]
 
-    def _came_from_cache(self, answer: Answer, depth: int) -> bool:
+    def _came_from_cache(self, name: str, answer: Answer, depth: int) -> bool:
         if not answer.cached_tokens or not answer.prompt_tokens:
             return False
         profile = self.profile
-        new = profile.prompt_tokens if profile.system_tokens or profile.tools else answer.prompt_tokens - depth
+        fixed = max(depth, self._lengths.scale_of(name).template)
+        new = profile.prompt_tokens if profile.system_tokens or profile.tools else answer.prompt_tokens - fixed
         return answer.prompt_tokens - answer.cached_tokens < new / 4
 
     def _learn(self, name: str, answer: Answer, wall_seconds: float, fresh: bool) -> None:

@@ -23,7 +23,7 @@ class Call:
 class Profile:
     name: str = "quick"
     description: str = ""
-    prompt: str | None = None  # the user's own text; without it, filler of about prompt_tokens is used
+    prompt: str | None = None  # the user's own text; without it, filler of prompt_tokens is used
     prompt_tokens: int = 128
     gen_tokens: int = 128
     depth: int = 0
@@ -47,6 +47,11 @@ class Profile:
     @property
     def is_concurrent(self) -> bool:
         return self.clients > 1 or len({call.client for call in self.calls}) > 1
+
+    @property
+    def is_templated(self) -> bool:
+        """Whether the engine reads the text inside more text of its own: a chat template, or a query to rank by."""
+        return self.chat or self.task == "rerank"
 
     def tokens_a_client(self, prompt_tokens: int) -> int:
         """What one client's context holds after its last turn, if each turn's prompt is of this length."""

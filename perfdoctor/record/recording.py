@@ -11,6 +11,7 @@ from perfdoctor.record.model import Model
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.relayed import ClientTraffic
 from perfdoctor.record.samples import Sample
+from perfdoctor.record.scale import Scale
 from perfdoctor.record.tuning import Tuning
 
 FORMAT = 1
@@ -128,6 +129,7 @@ class Run:
     model: Model | None = None  # where it is another than the recording's
     traffic: ClientTraffic | None = None  # of a client that went through the relay
     turned_away: int = 0  # slices that a busy server refused, and that were left out
+    scale: Scale | None = None  # what its prompts were sized by; without one, its lengths are words
 
     @property
     def peak_mib(self) -> float:

@@ -1,11 +1,15 @@
-"""Prompts of a set length that no engine has in its cache."""
+"""Prompts of a set number of tokens that no engine has in its cache."""
 
 import json
 import random
+from functools import lru_cache
 from typing import Any
 
 from perfdoctor.record.profile import Profile
+from perfdoctor.record.scale import Scale
+from perfdoctor.workloads.filler import Filler, phrases_of, text_from
 
+# Recordings count these words' tokens by position, and saved baselines were measured on them: never change the lists.
 _FILLER = """
     time year people way day man thing woman life child world school state family student group country problem hand
     part place case week company system program question work night point home water room mother area money fact month
@@ -27,23 +31,40 @@ FILLER: tuple[str, ...] = tuple(_FILLER.split())
 ENDING: tuple[str, ...] = tuple(_ENDING.split())
 WORDS: tuple[str, ...] = tuple(dict.fromkeys(FILLER + ENDING))
 
-_MARK_WORDS = 3
+ONE_EACH = Scale(((len(FILLER), len(FILLER)),), ((len(ENDING), len(ENDING)),))
 
 
-def prompt_for(profile: Profile, serial: int, seed: int = 0) -> str:
-    """The fixed filler of `depth`, then a part whose first word differs from that of neighbouring serials."""
-    words = random.Random(f"depth {seed}").choices(FILLER, k=profile.depth)
-    mark = _mark(serial, seed)
+def prompt_for(profile: Profile, serial: int, seed: int = 0, scale: Scale = ONE_EACH) -> str:
+    """Return the fixed filler of `depth`, then a part whose first word differs from that of neighbouring serials.
+
+    With what the engine adds to it, the text comes to `depth` and `prompt_tokens` together.
+    """
+    added = taken_by_engine(profile, scale)
+    from_depth = min(added, profile.depth)
+    fixed = _fixed_text(profile.depth - from_depth, seed, scale)
     if profile.prompt is not None:
-        return _spaced(words + mark) + "\n\n" + profile.prompt
-    length = max(profile.prompt_tokens, 1)
-    ending = list(ENDING[max(len(ENDING) + _MARK_WORDS - length, 0) :])
-    middle = random.Random(f"{seed} {serial}").choices(FILLER, k=max(length - _MARK_WORDS - len(ending), 0))
-    return _spaced(words + (mark + middle + ending)[:length])
+        return fixed + text_from(filler_of(scale).mark(serial, seed)) + "\n\n" + profile.prompt
+    return fixed + filler(profile.prompt_tokens - (added - from_depth), serial, seed, scale)
 
 
-def filler(tokens: int, serial: int, seed: int) -> str:
-    return prompt_for(Profile(prompt_tokens=tokens), serial, seed)
+def filler(tokens: int, serial: int, seed: int, scale: Scale = ONE_EACH) -> str:
+    """Return a text of so many tokens by itself."""
+    return text_from(filler_of(scale).story(tokens, serial, seed))
+
+
+def taken_by_engine(profile: Profile, scale: Scale) -> int:
+    """Return how many tokens of a prompt's length are left for the engine to add.
+
+    Half of `prompt_tokens` is always text: under a longer template, nothing new would be left to read and to time.
+    """
+    added = scale.added + (scale.template if profile.is_templated else 0)
+    return max(0, min(added, profile.depth + profile.prompt_tokens // 2))
+
+
+@lru_cache(maxsize=16)
+def filler_of(scale: Scale) -> Filler:
+    phrases = list(phrases_of(FILLER, scale.filler))
+    return Filler(phrases, list(phrases_of(ENDING, scale.ending))) if phrases else filler_of(ONE_EACH)
 
 
 def text_of(messages: list[dict[str, Any]]) -> str:
@@ -51,12 +72,6 @@ def text_of(messages: list[dict[str, Any]]) -> str:
     return "\n\n".join(each if isinstance(each, str) else json.dumps(each, default=str) for each in contents)
 
 
-def _mark(serial: int, seed: int) -> list[str]:
-    """The serial written in words, least significant first."""
-    number = serial + random.Random(seed).randrange(len(FILLER))
-    return [FILLER[number // len(FILLER) ** place % len(FILLER)] for place in range(_MARK_WORDS)]
-
-
-def _spaced(words: list[str]) -> str:
-    # The first word gets its space too: without one, some words take two tokens and the count would vary.
-    return "".join(f" {word}" for word in words)
+@lru_cache(maxsize=4)
+def _fixed_text(tokens: int, seed: int, scale: Scale) -> str:
+    return text_from(filler_of(scale).drawn(tokens, random.Random(f"depth {seed}")))

@@ -34,6 +34,7 @@ class Endpoint(Engine):
         self._prompts: list[str] = []
         self._chat_only = False
         self._wants_usage = True
+        self._counts_streams = True
         self._tokens_a_chunk = 1.0
         self._longest_wait = 0.0  # for a first token
 
@@ -70,6 +71,19 @@ class Endpoint(Engine):
         if request.task != "generate":
             return embedded(self._wire, request, self._model, on_phase, pids, self._failure)
         return in_phases(self._send, request, on_phase, pids)
+
+    def count_tokens(self, request: Request, on_phase: OnPhase) -> int | None:
+        longest_wait = self._longest_wait
+        streamed = request.stream and self._counts_streams
+        count = self.ask(replace(request, tokens=1, stream=streamed), on_phase).prompt_tokens
+        if count is None and streamed:
+            # The Python server gives counts only in an answer that comes whole. Other servers may give no such answer.
+            with contextlib.suppress(EngineError):
+                count = super().count_tokens(request, on_phase)
+            self._counts_streams = count is None
+        # The wait for so short a prompt says nothing of how long the real ones may take.
+        self._longest_wait = longest_wait
+        return count
 
     def _send(self, request: Request, on_first: Callable[[], None] | None) -> Answer:
         if self._chat_only or "response_format" in fields_for(self.command, request):

@@ -1,9 +1,10 @@
-"""One GGUF file's header. The vocabulary and other long arrays are counted and skipped, never decoded."""
+"""One GGUF file's header. The vocabulary and other long arrays are counted and skipped, and read only on demand."""
 
 import hashlib
 import math
 import mmap
 import struct
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,8 @@ class TruncatedError(HeaderError):
 @dataclass
 class Skipped:
     length: int
+    kind: int  # of its items
+    at: int  # where the first of them begins
 
 
 @dataclass
@@ -69,6 +72,31 @@ def parse_header(data: bytes | mmap.mmap) -> Header:
     return Header(values, tensors, hashlib.sha256(data[: cursor.at]).digest())
 
 
+def places_of(wanted: Container[bytes], array: Any, data: bytes | mmap.mmap) -> dict[str, int]:
+    """Return the index of each wanted string that an array of the parsed header holds. The others are not decoded."""
+    if not isinstance(array, Skipped) or array.kind != _STRING:
+        return {}
+    length_at, at, places = struct.Struct(_order_of(data) + "Q").unpack_from, array.at, {}
+    for index in range(array.length):
+        start = at + 8
+        at = start + length_at(data, at)[0]
+        if (item := data[start:at]) in wanted:
+            places[item.decode()] = index
+    return places
+
+
+def numbers_in(array: Any, data: bytes | mmap.mmap) -> tuple[float, ...]:
+    """Return the items of an array of numbers in the parsed header, whether it was kept or skipped."""
+    if isinstance(array, Skipped) and array.kind in _SCALARS:
+        return struct.unpack_from(f"{_order_of(data)}{array.length}{_SCALARS[array.kind]}", data, array.at)
+    return array if isinstance(array, tuple) else ()
+
+
+def _order_of(data: bytes | mmap.mmap) -> str:
+    """The version is a small number, so its first byte is zero only in a big-endian file."""
+    return ">" if data[4:5] == b"\0" else "<"
+
+
 def _measure(tensors: list[Tensor], data_bytes: int) -> None:
     """A type newer than our table reaches as far as the next tensor."""
     end = data_bytes
@@ -89,8 +117,7 @@ class _Cursor:
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self.at = 4
         self._data = data
-        # The version is a small number, so its first byte is zero only in a big-endian file.
-        self._order = ">" if data[4:5] == b"\0" else "<"
+        self._order = _order_of(data)
         self._items = 0
 
     def take(self, layout: str) -> tuple[Any, ...]:
@@ -117,6 +144,7 @@ class _Cursor:
     def _array(self, depth: int) -> tuple[Any, ...] | Skipped:
         _within(depth, MOST_NESTING, "levels of nested arrays")
         kind, length = self.take("IQ")
+        first = self.at
         if kind in (_STRING, _ARRAY):
             # An inner array takes far longer to pass than a string does.
             self._items += length * (1 if kind == _STRING else 32)
@@ -131,7 +159,7 @@ class _Cursor:
             return self.take(f"{length}{_scalar(kind)}")
         else:
             self._skip(length * struct.calcsize(self._order + _scalar(kind)))
-        return Skipped(length)
+        return Skipped(length, kind, first)
 
     def _skip_strings(self, count: int) -> None:
         """Nearly all of the time goes here, so the bounds are checked once, afterwards."""
