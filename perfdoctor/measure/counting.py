@@ -5,15 +5,15 @@ from itertools import accumulate, groupby
 
 from perfdoctor.probes.model.vocabulary import token_counts
 from perfdoctor.record.scale import Scale, Stretch
-from perfdoctor.workloads.filler import phrases_of
-from perfdoctor.workloads.prompts import ENDING, FILLER, WORDS
+from perfdoctor.workloads.filler import phrases_of, text_from, tokens_in
+from perfdoctor.workloads.prompts import ENDING, FILLER, WORDS, filler_of
 
-# Is given a text, and returns the tokens that the engine read for it.
-Count = Callable[[str], int | None]
+# Is given a text, or the messages of a conversation, and returns the tokens that the engine read.
+Count = Callable[[list[str]], int | None]
 
 _SHORTEST_PROBE, _LONGEST_PROBE = 32, 512  # bytes
 _LONG_PROBES = 3
-_SINGLE_WORDS = 6  # beyond the first two, where words take several tokens: they make a text come out even
+_SHORT_PROBES = (1, 1, 1, 2, 4, 8)  # words. Where a word takes several tokens, these make a text come out even.
 
 
 class _Unstated(Exception):
@@ -38,6 +38,14 @@ def scale_from_engine(count: Count, asked_tokens: int) -> Scale | None:
         return None
 
 
+def tokens_a_turn(count: Count, scale: Scale) -> int:
+    """Return the tokens that the chat template puts around one more answer and one more message."""
+    first, second, third = ([phrase] for phrase in filler_of(scale).mark(0, 0))
+    short = count([text_from(second)])
+    long = count([text_from(first), text_from(second), text_from(third)])
+    return max(0, long - short - tokens_in(first + third)) if short and long else 0
+
+
 def count_alike(scale: Scale, other: Scale) -> bool:
     """Whether two scales give the same count for each stretch of the filler that both of them can count."""
     ours, theirs = _running_counts(scale), _running_counts(other)
@@ -53,7 +61,7 @@ def _running_counts(scale: Scale) -> dict[int, int]:
 
 def _probed(count: Count, most_bytes: int) -> Scale:
     def stated(words: Sequence[str]) -> int:
-        if not (tokens := count("".join(f" {word}" for word in words))):
+        if not (tokens := count(["".join(f" {word}" for word in words)])):
             raise _Unstated
         return tokens
 
@@ -68,11 +76,12 @@ def _probed(count: Count, most_bytes: int) -> Scale:
         return len(words), max(1, tokens)
 
     filler = [(1, max(1, first - added)), (1, max(1, second - added))]
-    for words in _pieces_of(FILLER[2:-_SINGLE_WORDS], most_bytes)[:_LONG_PROBES]:
+    for words in _pieces_of(FILLER[2 : -sum(_SHORT_PROBES)], most_bytes)[:_LONG_PROBES]:
         filler.append(stretch(words))
     if any(words != tokens for words, tokens in filler):
-        counted = sum(words for words, _ in filler)
-        filler += [stretch([word]) for word in FILLER[counted : counted + _SINGLE_WORDS]]
+        for size in _SHORT_PROBES:
+            counted = sum(words for words, _ in filler)
+            filler.append(stretch(_pieces_of(FILLER[counted : counted + size], most_bytes)[0]))
     ending = [stretch(words) for words in _pieces_of(ENDING, most_bytes)]
     return Scale(_joined(filler), _joined(ending), added)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 
-from perfdoctor.measure.counting import Count, count_alike, scale_from_engine, scale_from_file
+from perfdoctor.measure.counting import Count, count_alike, scale_from_engine, scale_from_file, tokens_a_turn
 from perfdoctor.measure.fleet import Fleet
 from perfdoctor.measure.pace import WARMUP_TOKENS
 from perfdoctor.record.profile import Profile
@@ -58,22 +58,29 @@ class Lengths:
         if shared := _first_like(own, settled):
             run.scale = shared
         elif found := _first_like(own, [self._read(other) for other in alike]) or own:
-            self._found[run.name] = replace(found, template=_room_for_template(profile))
+            turn = tokens_a_turn(count, found) if profile.turns > 1 else 0
+            self._found[run.name] = replace(found, template=_room_for_template(profile), turn=turn)
         else:
             run.scale = ONE_EACH
             self._recording.notes.append(_UNCOUNTED_NOTE.format(run.name))
 
     def settle(self, name: str, profile: Profile, answer: Answer, count_again: Callable[[], int | None]) -> None:
-        """Record the run's scale, once its first answer has shown what a template adds."""
+        """Record the run's scale, once its first answer has shown what the engine adds to a whole prompt."""
         run = self._fleet.root(name)
-        if run.scale or (scale := self._found.get(run.name)) is None:
+        if run.scale or (found := self._found.pop(run.name, None)) is None:
             return
-        template = 0
-        if _shows_template(profile) and not answer.cut:
-            text = profile.system_tokens + profile.depth + profile.prompt_tokens - taken_by_engine(profile, scale)
-            around = (answer.prompt_tokens or count_again() or 0) - text
-            template = around - scale.added if around > 0 else 0
-        run.scale = replace(self._found.pop(run.name), template=template)
+        run.scale = replace(found, template=0)
+        # Some servers only estimate their counts, and the roundings of many short questions add up.
+        was_stated = any(stated and stated.filler is found.filler for stated in self._stated.values())
+        if answer.cut or not _is_all_filler(profile) or not (profile.is_templated or was_stated):
+            return
+        text = profile.system_tokens + profile.depth + profile.prompt_tokens - taken_by_engine(profile, found)
+        if (around := (answer.prompt_tokens or count_again() or 0) - text) <= 0:
+            return
+        if profile.is_templated:
+            run.scale = replace(found, template=around - found.added)
+        else:
+            run.scale = replace(found, added=around, template=0)
 
     def _has_model_of(self, run: Run, other: Run) -> bool:
         """A run whose file is unknown is taken to have the job's model."""
@@ -113,12 +120,12 @@ def _first_like(own: Scale | None, scales: Iterable[Scale | None]) -> Scale | No
     return next((scale for scale in scales if scale and (own is None or count_alike(own, scale))), None)
 
 
-def _shows_template(profile: Profile) -> bool:
-    """Whether the first prompt is in a template, and all of its text has a known length."""
-    return profile.is_templated and profile.prompt is None and not profile.tools
+def _is_all_filler(profile: Profile) -> bool:
+    """Whether all the text of the first prompt has a known length."""
+    return profile.prompt is None and not profile.tools
 
 
 def _room_for_template(profile: Profile) -> int:
     """Return the tokens that the first prompt leaves free, so that it fits although its template is not yet known."""
     unused = max(0, profile.gen_tokens - WARMUP_TOKENS) if profile.task == "generate" else 0
-    return max(0, _LONG_TEMPLATE - unused) if _shows_template(profile) else 0
+    return max(0, _LONG_TEMPLATE - unused) if profile.is_templated and _is_all_filler(profile) else 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,7 @@ from perfdoctor.probes.cpu.yardstick import yardstick_ms
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Answer, Slice
-from perfdoctor.workloads.conversations import Turn, clients_of, of_first_request, opening
+from perfdoctor.workloads.conversations import Turn, clients_of, of_first_request, opening, probe
 from perfdoctor.workloads.prompts import prompt_for
 
 # Keeps apart the prompts of two runs that talk to one server, which would otherwise share its cache.
@@ -158,12 +159,12 @@ class Slicer:
     def _fill(self, piece: Slice, serial: int) -> None:
         name, fleet = piece.run, self._fleet
         first = of_first_request(self.profile_of(name))
-        self._lengths.find(name, first, lambda text: self._count(name, self._probe(name, text)))
+        self._lengths.find(name, first, partial(self._count_texts, name))
         if piece.kind != "timed" or not self.profile.in_rounds:
             request = self.request(name, serial, piece.asked_tokens, piece.fresh)
             piece.at = fleet.clock()
             piece.answer, piece.process = fleet.ask(name, request)
-            self._lengths.settle(name, first, piece.answer, lambda: self._count(name, request))
+            self._lengths.settle(name, first, piece.answer, partial(self._count, name, request))
             return
         piece.asked_tokens = self.prices.tokens_by_stage.setdefault(self.stage, self.prices.tokens(self.stage))
         # A round that is played again must not find its prompts in the cache.
@@ -176,10 +177,8 @@ class Slicer:
         piece.round, piece.process = fleet.play(name, clients, lambda turn: self._request_for(name, serial, turn))
         piece.answer = next((each.answer for each in piece.round if each.answer.times), Answer())
 
-    def _probe(self, name: str, text: str) -> Request:
-        """Return a request for the text alone, on the route that the profile takes."""
-        turn = Turn(text, 1) if self.profile.task == "generate" else Turn("word", 1, inputs=[text])
-        return self._request_for(name, 0, turn)
+    def _count_texts(self, name: str, texts: list[str]) -> int | None:
+        return self._count(name, self._request_for(name, 0, probe(self.profile, texts)))
 
     def _count(self, name: str, request: Request) -> int | None:
         return self._fleet.alone(name).count_tokens(request, lambda *_: None)

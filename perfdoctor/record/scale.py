@@ -14,3 +14,4 @@ class Scale:
     ending: tuple[Stretch, ...]  # of the words that end a prompt
     added: int = 0  # tokens that the engine puts around any text, such as the beginning-of-text token
     template: int = 0  # further tokens around a chat's messages, or around a text that is ranked
+    turn: int = 0  # tokens around the answer and the message that each later turn of a conversation adds

@@ -5,7 +5,7 @@ import random
 from bisect import bisect_right
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, cycle
 from typing import Any
 
 from perfdoctor.record.profile import Profile
@@ -52,6 +52,16 @@ def opening(profile: Profile, serial: int, seed: int, tokens: int, scale: Scale 
     return Turn(text_of(messages), tokens, messages) if len(messages) > 1 else Turn(prompt, tokens)
 
 
+def probe(profile: Profile, texts: list[str]) -> Turn:
+    """Return a request that holds only these texts, to have them counted. Several are the turns of a conversation."""
+    if profile.task != "generate":
+        return Turn("word", 1, inputs=texts)
+    if len(texts) == 1:
+        return Turn(texts[0], 1)
+    messages = [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts)]
+    return Turn(text_of(messages), 1, messages)
+
+
 def clients_of(
     profile: Profile, serial: int, seed: int, tokens: int, steady: bool = False, scale: Scale = ONE_EACH
 ) -> list[Client]:
@@ -74,12 +84,13 @@ def _fixed(turns: list[Turn]) -> Client:
 
 def _conversation(profile: Profile, first: int, seed: int, tokens: int, scale: Scale) -> Client:
     turn = opening(profile, first, seed, tokens, scale)
+    length = profile.prompt_tokens - min(max(0, scale.turn), profile.prompt_tokens // 2)
     for serial in range(first + 1, first + profile.turns):
         said = yield turn
         messages = [
             *(turn.messages or [{"role": "user", "content": turn.prompt}]),
             {"role": "assistant", "content": said},
-            {"role": "user", "content": filler(profile.prompt_tokens, serial, seed, scale)},
+            {"role": "user", "content": filler(length, serial, seed, scale)},
         ]
         shared = len(turn.prompt.split()) / len(text_of(messages).split())
         turn = Turn(text_of(messages), tokens, messages, shared=shared, steady=shared)

@@ -57,7 +57,10 @@ class Filler:
         fixed = mark + self._ending[::-1]
         left = [tokens - used for used in accumulate(phrase.tokens for phrase in fixed)]
         last = min(range(len(fixed)), key=lambda index: (self._missed(left[index]), -index))
-        middle = self.drawn(max(0, left[last]), random.Random(f"{seed} {serial}"))
+        rng = random.Random(f"{seed} {serial}")
+        if self._missed(left[last]) > self._missed(tokens) + 1 and (unmarked := self.drawn(tokens, rng)):
+            return unmarked  # a text of a word or two, which the mark's first word does not fit
+        middle = self.drawn(max(0, left[last]), rng)
         return mark[: last + 1] + middle + fixed[len(mark) : last + 1][::-1]
 
     def _missed(self, tokens: int) -> int:

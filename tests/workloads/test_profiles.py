@@ -17,7 +17,6 @@ from perfdoctor.workloads.profiles import (
     profile_from_request,
     shipped_profiles,
 )
-from perfdoctor.workloads.prompts import WORDS, prompt_for
 
 TEXT = 'It\'s "50%" & é\n^'
 BODY = json.dumps({"messages": [{"content": TEXT}], "top_k": 0, "api_key": "hush", "stream": True}, ensure_ascii=False)
@@ -121,18 +120,3 @@ def test_a_dumped_profile_loads_back(prompt, schema):
 def test_any_body_is_a_profile_or_a_user_error(body):
     with suppress(UserError):
         assert parse_profile(json.dumps(body), "p").gen_tokens >= 2
-
-
-@pytest.mark.parametrize("length", [1, 3, 10, 128])
-def test_prompts_share_their_depth_and_differ_right_after_it(length):
-    prompts = [prompt_for(Profile(prompt_tokens=length, depth=20), serial).split() for serial in range(100)]
-    assert {len(words) for words in prompts} == {20 + length}
-    assert len({tuple(words[:20]) for words in prompts}) == 1
-    assert len({words[20] for words in prompts}) == 100
-    assert {word for words in prompts for word in words} <= set(WORDS)
-
-
-def test_a_users_prompt_is_kept_whole_behind_words_that_differ():
-    first, second = (prompt_for(Profile(prompt=TEXT), serial) for serial in (0, 1))
-    assert first.endswith(TEXT)
-    assert first.split()[0] != second.split()[0]

@@ -18,11 +18,18 @@ from perfdoctor.measure import fleet
 from perfdoctor.record.errors import Busy, EngineError
 from tests.engines.adapters.test_endpoint import ScriptedPace, serving
 from tests.engines.driving import ignore, started
+from tests.measure.one_block import AMPLE_BUDGET, one_block
 
 
 def refusing(prompts, status, **headers):
+    """The first prompt may be one that only counts tokens. The numbers go on once real work has been served."""
     pace, numbers = Pace(2000, 0), itertools.count(1)
-    pace.refusal = lambda: (status, headers) if next(numbers) in prompts else None
+
+    def refusal():
+        is_counting = pace.bodies and all(body["max_tokens"] == 1 for body in pace.bodies)
+        return (status, headers) if not is_counting and next(numbers) in prompts else None
+
+    pace.refusal = refusal
     return pace
 
 
@@ -34,8 +41,9 @@ def waits(monkeypatch):
 
 
 def gate_on(pace):
-    with serving(Pace(2000, 0)) as baseline, serving(pace) as candidate:
-        return api.gate(baseline, candidate, budget=3, tolerance={"generation": 99, "first-token": "off"}).to_dict()
+    with serving(Pace(2000, 0)) as baseline, serving(pace) as candidate, one_block():
+        tolerance = {"generation": 99, "first-token": "off"}
+        return api.gate(baseline, candidate, budget=AMPLE_BUDGET, tolerance=tolerance).to_dict()
 
 
 @pytest.mark.parametrize("status", [429, 503])
