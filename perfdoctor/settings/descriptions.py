@@ -18,7 +18,7 @@ class Description:
     # How its line is recognised.
     programs: tuple[str, ...] = ()  # the usual name first
     old_program: str = ""  # its name before June 2024
-    subcommands: tuple[str, ...] = ()  # of the single `llama` binary
+    subcommands: tuple[str, ...] = ()  # of the single `llama` binary, the usual one first
     module: str = ""  # after `python -m`
     image_words: str = ""  # a pattern for a word of a container's entry point
 
@@ -73,8 +73,8 @@ LLAMA_CLI = Description(
     adapter="llama_cli:open_cli",
     programs=("llama-cli", "llama-completion"),
     old_program="main",
-    subcommands=("cli", "completion"),
-    image_words="llama-cli|llama-completion|main|cli|completion|--run|--run-legacy",
+    subcommands=("cli", "client", "completion", "complete"),
+    image_words="llama-cli|llama-completion|main|cli|client|completion|complete|--run|--run-legacy",
     dialect="flags",
     workload_variables=("LLAMA_ARG_N_PREDICT",),
     defaults=_BINARY,
@@ -89,7 +89,7 @@ LLAMA_SERVER = Description(
     adapter="llama_server:LlamaServer",
     programs=("llama-server",),
     old_program="server",
-    subcommands=("serve",),
+    subcommands=("serve", "server"),
     image_words="llama-server|server|serve|--server",
     dialect="flags",
     key_variable="LLAMA_API_KEY",
