@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from perfdoctor.record.facts import SAMPLER_SETTINGS
-from perfdoctor.settings.descriptions import DESCRIPTIONS
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,6 @@ TABLE = {row.name: row for row in _ROWS}
 BY_FLAG = {flag: row for row in _ROWS for flag in row.spellings}
 OTHER_BY_FLAG = {flag: row for row in _OTHER_ROWS for flag in row.spellings}
 
-BINARIES = tuple(description.kind for description in DESCRIPTIONS if description.is_binary)
 LOAD_MODE = ("--load-mode", "-lm")
 CPU_MOE = ("--cpu-moe", "-cmoe")
 GRAMMAR_FIELDS = ("grammar", "json_schema", "response_format")
