@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from perfdoctor.engines.capture.script import with_captured_call
+from perfdoctor.engines.discovery.config_ini import require_safe_runner, with_ini_files
 from perfdoctor.engines.discovery.find import find_binding
 from perfdoctor.engines.discovery.image import with_image
 from perfdoctor.engines.engine import Engine
@@ -25,7 +26,10 @@ def open_engine(command: Command) -> Engine:
     module, _, name = (ENDPOINT if command.url and not command.hosted else command.about).adapter.partition(":")
     if not module or (command.about.source == "url" and not command.url):
         raise UserError(f"a run of kind {command.engine} cannot be started: give a command line or a URL")
-    engine: Engine = getattr(import_module(f"perfdoctor.engines.adapters.{module}"), name)(command)
+    if command.about.dialect == "options" and not command.url and not command.container:
+        require_safe_runner(command)
+    adapter = getattr(import_module(f"perfdoctor.engines.adapters.{module}"), name)
+    engine: Engine = adapter(with_ini_files(command))
     return engine
 
 
@@ -38,13 +42,14 @@ def read_line(line: str, python: str | None, model: str | None) -> Command:
 
 
 def resolve(command: Command, model: str | None = None) -> Command:
-    """Read what the line only points to: a config file, a script's Llama(), a container's image, Ollama's model.
+    """Read what the line only points to: config files, a script's Llama(), a container's image, Ollama's model.
 
     `model` is the job's, for an Ollama that is given none.
     """
     if command.obstacles:
         raise UserError(command.obstacles[0])
     command = with_config(with_image(command) if command.container else command)
+    command = with_ini_files(command)
     if reaching := _reaching(command):
         note = f"Left out, as a measured server opens no tunnel and runs no tools: {', '.join(reaching)}."
         command = replace(command, notes=[*command.notes, note])

@@ -1,10 +1,11 @@
 """What a job is to measure."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from perfdoctor.engines.discovery.config_ini import with_ini_files
 from perfdoctor.engines.discovery.find import find_engines
 from perfdoctor.engines.ollama.lookup import NO_FILE, by_name, file_for
 from perfdoctor.engines.open import read_line
@@ -15,7 +16,6 @@ from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.edit import model_of, with_model
-from perfdoctor.settings.parsing.line import default_command
 
 
 @dataclass
@@ -60,7 +60,8 @@ def found_commands(
     file = model_of(named) if named else model
     for found in find_engines(llama_cpp, python):
         if found.program and file:
-            commands[found.engine] = _changed(default_command(found.engine, found.program, file), change)
+            command = with_ini_files(Command(found.engine, found.program))
+            commands[found.engine] = _changed(with_model(command, file), change)
         else:
             missing.append(Run(found.engine, found.engine, status="skipped", reason=found.how_to_get or NO_FILE))
     if not commands:
@@ -70,7 +71,9 @@ def found_commands(
 
 
 def _with_default_model(command: Command, model: str | None, others: list[Command]) -> Command:
-    if model is None or command.url or command.hosted or command.container or model_of(command):
+    if model is None or command.url or command.hosted or command.container:
+        return command
+    if model_of(replace(command, ini_files=())):  # a model in config.ini gives way to the job's
         return command
     return with_model(command, file_for(model, others))
 

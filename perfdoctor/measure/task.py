@@ -14,6 +14,7 @@ from perfdoctor.record.recording import Run
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.descriptions import about
 from perfdoctor.settings.dialects.binding import first_model
+from perfdoctor.settings.dialects.config_ini import given_flags
 from perfdoctor.settings.edit import flag_value
 from perfdoctor.settings.environment import environment_of
 
@@ -54,7 +55,7 @@ def _task_of(command: Command) -> Task:
         told = facts_from_props(wire.get("/props", 5).json(), None)
         return task_served(wire) if about(told.front_end).is_binary and told.n_ctx else "generate"
     env = {name for name, value in environment_of(command, os.environ).items() if value.lower() in _ON}
-    words = {*command.args, *env}
+    words = {*given_flags(command), *env}
     if words & {"--rerank", "--reranking", "LLAMA_ARG_RERANKING"} or flag_value(command, "--pooling") == "rank":
         return "rerank"
     if command.about.is_binary:

@@ -62,6 +62,15 @@ class Said:
 
 
 @dataclass
+class ConfigIni:
+    """A config.ini that the engine applied. Its values are not kept, since some are secrets."""
+
+    path: str
+    keys: list[str] | None = None  # those that bear on speed; None if only a log has named the file
+    also_on_the_line: list[str] = field(default_factory=list)  # the keys whose setting a flag sets as well
+
+
+@dataclass
 class Facts:
     # The program. `front_end` is known for a log only when the log shows it.
     front_end: EngineKind | None = None
@@ -165,6 +174,7 @@ class Facts:
     # Where a fix goes, for a server that would ignore a flag.
     config_file: str | None = None  # as its user would find it
     reads_flags: bool | None = None  # False where an image starts it in a way that passes none on
+    config_ini: list[ConfigIni] = field(default_factory=list)  # the system's first
 
     @property
     def on_gpu(self) -> bool:

@@ -47,6 +47,28 @@ class Hosted:
     server: HostServer | None = None
 
 
+@dataclass(frozen=True)
+class IniEntry:
+    """One `key = value` of llama.cpp's config.ini."""
+
+    section: str
+    key: str
+    value: str = field(repr=False)  # it may be a secret
+    flag: str = ""  # what it amounts to; empty if the run's program ignores it
+    takes_value: bool = True
+
+
+@dataclass(frozen=True)
+class IniFile:
+    """The user's or the system's config.ini. Engines read a copy of the user's."""
+
+    path: str  # as its user would find it
+    entries: tuple[IniEntry, ...]
+    of_system: bool = False
+    neighbours: tuple[str, ...] = ()  # in a container, the paths of the rest of the user's configuration
+    removed: tuple[str, ...] = ()  # the keys that changes have taken out
+
+
 @dataclass
 class Command:
     engine: EngineKind  # for a container, a guess until its image has been inspected
@@ -58,6 +80,7 @@ class Command:
     request: dict[str, Any] = field(default_factory=dict)  # in its own spelling, over the profile's; None removes one
     config: dict[str, Any] | None = None  # the content of --config_file; engines run a copy of this
     config_path: str | None = None
+    ini_files: tuple[IniFile, ...] | None = None  # the system's first; None until they have been looked for
     url: str | None = None
     api_key: str | None = None
     script: list[str] = field(default_factory=list)  # app.py and its arguments, until its Llama() is captured

@@ -8,10 +8,11 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.settings.command import Command, Hosted
 from perfdoctor.settings.dialects import binaries, binding, ollama_options
+from perfdoctor.settings.dialects.config_ini import ini_options, without_keys
 from perfdoctor.settings.dialects.request import LOGPROBS_FIELDS, takes_field
 from perfdoctor.settings.environment import environment_of, with_env, without_env
 from perfdoctor.settings.parsing import shell
-from perfdoctor.settings.parsing.flags import MODEL, REMOTE_MODEL, last_value, replaced
+from perfdoctor.settings.parsing.flags import MODEL, REMOTE_MODEL, last_of, last_value, options_of, replaced
 from perfdoctor.settings.table import GRAMMAR_FIELDS, REQUEST_PREFIX, TABLE, WRAPPER, Setting
 from perfdoctor.settings.workload_flags import WORKLOAD_FLAGS, WORKLOAD_KEYS
 
@@ -43,6 +44,7 @@ def can_change(command: Command, change: Change, flags: Collection[str] = ()) ->
 def with_model(command: Command, model: str) -> Command:
     if command.about.is_binary:
         args = replaced(command.args, [*MODEL, *REMOTE_MODEL], ["-m", model])
+        command = without_keys(command, REMOTE_MODEL)  # a model to download wins over -m
         return replace(without_env(command, ["LLAMA_ARG_MODEL", *_REMOTE_VARIABLES]), args=args)
     if command.about.dialect == "keywords":
         return replace(command, keywords={"model_path": model} | command.keywords | {"model_path": model})
@@ -59,9 +61,9 @@ def model_of(command: Command) -> str | None:
     if command.about.dialect == "options":
         return command.hosted.weights if command.hosted else None
     if command.about.is_binary:
-        if last_value(command.args, REMOTE_MODEL) is not None or any(name in env for name in _REMOTE_VARIABLES):
+        if flag_value(command, *REMOTE_MODEL) is not None or any(name in env for name in _REMOTE_VARIABLES):
             return None
-        return last_value(command.args, MODEL) or env.get("LLAMA_ARG_MODEL")
+        return last_value(command.args, MODEL) or env.get("LLAMA_ARG_MODEL") or flag_value(command, *MODEL) or None
     given = binding.given_keywords(command, env)
     model = given.get(command.about.model_key)
     return model if isinstance(model, str) and not given.get("hf_model_repo_id") else None
@@ -72,8 +74,8 @@ def without_flags(command: Command, *names: str) -> Command:
 
 
 def flag_value(command: Command, *names: str) -> str | None:
-    """The last one wins, as in the engines. Empty for a flag that is there without a value."""
-    return last_value(command.args, names)
+    """The last one wins, as in the engines, and config.ini comes first. Empty for a flag without a value."""
+    return last_of(ini_options(command) + options_of(command.args), names)
 
 
 def without_workload(command: Command) -> Command:

@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from perfdoctor.record.facts import Facts, Origin
-from perfdoctor.settings.command import Command
+from perfdoctor.record.facts import ConfigIni, Facts, Origin
+from perfdoctor.settings.command import Command, IniFile
 from perfdoctor.settings.defaults import load_defaults, sampler_defaults
-from perfdoctor.settings.dialects.binaries import read_flags
+from perfdoctor.settings.dialects.binaries import flags_of, read_flags
 from perfdoctor.settings.dialects.binding import read_keywords, reads_flags
+from perfdoctor.settings.dialects.config_ini import ini_options, keys_for
 from perfdoctor.settings.dialects.ollama_options import read_options
 from perfdoctor.settings.dialects.request import KNOWN_FIELDS, LOGPROBS_FIELDS, settings_in
 from perfdoctor.settings.edit import model_of
@@ -35,7 +36,9 @@ def facts_of(
     facts = Facts(front_end=command.engine, env=bearing_on_speed(env), model_path=model_of(command))
     chosen: dict[str, Any] = {}
     if command.about.is_binary:
-        chosen, facts.other = read_flags(command.args, _read_by_the_build(env, offered))
+        chosen, facts.other = read_flags(command.args, _read_by_the_build(env, offered), ini_options(command))
+        applied = [file for file in command.ini_files or () if any(entry.flag for entry in file.entries)]
+        facts.config_ini = [_told_of(file, command, [*chosen, *facts.other]) for file in applied]
         facts.model_path = facts.model_path or env.get("LLAMA_ARG_MODEL")
     elif command.about.dialect == "options":
         server = command.hosted.server if command.hosted else None
@@ -77,6 +80,16 @@ def _config_file(command: Command) -> str | None:
     if not command.container:
         return path
     return host_path(command.container, path) or f"a copy of the image's {path}, mounted over it with -v"
+
+
+def _told_of(file: IniFile, command: Command, settings: list[str]) -> ConfigIni:
+    """Return which of the run's settings the file has a say in."""
+    chosen, other = read_flags(command.args, {})
+
+    def keys_of(names: list[str]) -> list[str]:
+        return keys_for(file, [flag for name in names for flag in flags_of(name)])
+
+    return ConfigIni(file.path, keys_of(settings), keys_of([*chosen, *other]))
 
 
 def _read_by_the_build(env: dict[str, str], offered: Collection[str]) -> dict[str, str]:

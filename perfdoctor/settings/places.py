@@ -1,26 +1,32 @@
-"""A fix for an engine that would ignore it as plain flags or variables: a server with a config, or a container."""
+"""A fix for an engine that would ignore it as plain flags or variables: a server with a config, or a container.
+
+A fix also names llama.cpp's config.ini, where that holds the value that is to change.
+"""
 
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
-from perfdoctor.record.facts import EngineKind, Facts
-from perfdoctor.settings.command import Command
-from perfdoctor.settings.descriptions import PYTHON_SERVER
+from perfdoctor.record.facts import ConfigIni, EngineKind, Facts
+from perfdoctor.settings.command import Command, IniEntry, IniFile
+from perfdoctor.settings.descriptions import LLAMA_SERVER, PYTHON_SERVER
+from perfdoctor.settings.dialects.binaries import flags_of
 from perfdoctor.settings.dialects.binding import as_variable, first_model
+from perfdoctor.settings.dialects.config_ini import is_key_for
 from perfdoctor.settings.edit import with_change
 from perfdoctor.settings.parsing import shell
 from perfdoctor.settings.render import spell
-from perfdoctor.settings.table import OTHER_BY_FLAG, TABLE
+from perfdoctor.settings.table import LOAD_MODE, OTHER_BY_FLAG, TABLE
 
 
 def in_its_place(change: Change, facts: Facts, engine: EngineKind) -> str:
     """Empty where the change is spelt as for any other run."""
     keys = _as_keys(change) if facts.config_file or facts.reads_flags is False else {}
     env, rest = dict(change.env), {name: value for name, value in change.settings.items() if name not in keys}
-    parts = []
+    parts, rest = _against_config_ini(rest, facts)
     if facts.config_file and keys:
         parts.append(_in_the_config({key: value for each in keys.values() for key, value in each.items()}, facts))
     else:
@@ -39,6 +45,62 @@ def in_its_place(change: Change, facts: Facts, engine: EngineKind) -> str:
     others = replace(change, settings=rest, env={} if in_container else env)
     parts += [spell(others, engine, facts.flags, origin=facts.origin)] if others != Change() else []
     return "; ".join(parts)
+
+
+def _against_config_ini(settings: dict[str, Any], facts: Facts) -> tuple[list[str], dict[str, Any]]:
+    """Return the steps that change what config.ini sets, and the settings that are left to spell."""
+    flags: list[str] = []
+    overridden: dict[str, list[str]] = {}  # keys by file
+    removed: dict[str, list[str]] = {}
+    rest = dict(settings)
+    for name, value in settings.items():
+        held = {file.path: keys for file in facts.config_ini if (keys := _keys_in(file, name))}
+        if not held or facts.origin.get(name) == "request" or not (changed := _over_a_file(name, value, facts)):
+            continue
+        must_be_removed = any(file.removed for file in changed.ini_files or ())
+        is_on_the_line = any(_is_on_the_line(name, file, facts) for file in facts.config_ini)
+        if must_be_removed or not is_on_the_line:
+            for path, keys in held.items():
+                (removed if must_be_removed else overridden).setdefault(path, []).extend(keys)
+        if changed.args or not is_on_the_line:
+            flags += changed.args
+            del rest[name]
+    steps = [shell.join(flags)] if flags else []
+    if overridden:
+        steps[0] += ", to override " + " and ".join(f"{_listed(keys)} in {path}" for path, keys in overridden.items())
+    return steps + [f"remove {_listed(keys)} from {path}" for path, keys in removed.items()], rest
+
+
+def _keys_in(file: ConfigIni, name: str) -> list[str]:
+    """Return the keys by which a file sets a setting. Of a file that only a log names, any key may be there."""
+    if file.keys is not None:
+        return [key for key in file.keys if is_key_for(key, flags_of(name))]
+    long_flags = [flag for flag in flags_of(name) if flag.startswith("--")]
+    return [f"any {flag[2:]}" for flag in long_flags[:1]]
+
+
+def _is_on_the_line(name: str, file: ConfigIni, facts: Facts) -> bool:
+    if file.keys is None:
+        return facts.origin.get(name) == "flag" or name in facts.other
+    return any(is_key_for(key, flags_of(name)) for key in file.also_on_the_line)
+
+
+def _over_a_file(name: str, value: Any, facts: Facts) -> Command | None:
+    """Make the change to an empty line whose file sets the setting. The result shows what that takes."""
+    flag = flags_of(name)[0]
+    is_known = all(file.keys is not None for file in facts.config_ini)
+    now = getattr(facts, name, facts.other.get(name)) if is_known else None
+    file = IniFile("", (IniEntry("*", flag.lstrip("-"), "" if now is None else str(now), flag),))
+    # A log lists no flags, but a build that reads the file has a load mode.
+    offered = facts.flags or (LOAD_MODE if name in ("mmap", "mlock") else ())
+    try:
+        return with_change(Command(LLAMA_SERVER.kind, ini_files=(file,)), Change({name: value}), offered)
+    except UserError:
+        return None
+
+
+def _listed(keys: list[str]) -> str:
+    return ", ".join(dict.fromkeys(keys))
 
 
 def _as_keys(change: Change) -> dict[str, dict[str, object]]:

@@ -29,6 +29,9 @@ def render(command: Command) -> str:
     if command.config is not None and command.about.source != "url":
         model = {key: value for key, value in first_model(command.config).items() if key != "model"}
         lines.append(f"# the first model in {command.config_path or 'the config'}: {_json(model)}")
+    lines += [
+        f"# remove {', '.join(file.removed)} from {file.path}" for file in command.ini_files or () if file.removed
+    ]
     if command.about.dialect == "keywords" and command.keywords.get(STATE_CACHE):
         lines.append(f"# {_SET_CACHE}")
     if command.about.changes_per_request and (request := _request(command.engine, command.request)):

@@ -22,6 +22,7 @@ class Setting:
     ollama: str = ""  # NAME is a variable of its server, name a parameter of the model
     koboldcpp: str = ""  # for a switch, the flag that takes it off its neutral value
     lm_studio: str = ""
+    adds_up: bool = False  # llama.cpp adds a later value to the earlier ones, so only removing those lowers it
 
     @property
     def spellings(self) -> list[str]:
@@ -77,8 +78,8 @@ _ROWS = (
             ollama="main_gpu", koboldcpp="--maingpu"),
     Setting("device", "text", "--device -dev", variable="DEVICE"),
     Setting("override_tensor", "text", "-ot --override-tensor", variable="OVERRIDE_TENSOR",
-            koboldcpp="--overridetensors"),
-    Setting("n_cpu_moe", "int", "--n-cpu-moe -ncmoe", variable="N_CPU_MOE", koboldcpp="--moecpu"),
+            koboldcpp="--overridetensors", adds_up=True),
+    Setting("n_cpu_moe", "int", "--n-cpu-moe -ncmoe", variable="N_CPU_MOE", koboldcpp="--moecpu", adds_up=True),
     Setting("fit_target", "int", "--fit-target -fitt", variable="FIT_TARGET"),
     Setting("swa_full", "bool", "--swa-full", variable="SWA_FULL", keyword="swa_full", only="python", neutral=False),
     Setting("draft_model", "text", "-md --model-draft --spec-draft-model", variable="MODEL_DRAFT",
@@ -106,8 +107,8 @@ _ROWS = (
 
 # Facts has no field for these. They are keys of Facts.other, under the spelling that is written.
 _OTHER_ROWS = (
-    Setting("spec_type", "text", "--spec-type", variable="SPEC_TYPE", neutral="none"),
-    Setting("n_cpu_ffn", "int", "--n-cpu-ffn -ncffn", variable="N_CPU_FFN"),
+    Setting("spec_type", "text", "--spec-type", variable="SPEC_TYPE", neutral="none", adds_up=True),
+    Setting("n_cpu_ffn", "int", "--n-cpu-ffn -ncffn", variable="N_CPU_FFN", adds_up=True),
     Setting("moe_cache_mib", "int", "--moe-cache-mib", variable="MOE_CACHE_MIB", neutral=0),
     Setting("moe_cache_cpu_share", "float", "--moe-cache-cpu-share", variable="MOE_CACHE_CPU_SHARE", neutral=0),
     Setting("backend_sampling", "bool", "--backend-sampling -bs", variable="BACKEND_SAMPLING", neutral=False),

@@ -11,6 +11,12 @@ _REACHING = """
     --connect --connect-code --tools --tools-runtime --agent --allow-unauthenticated-tools --mcp-servers-config
     --mcp-servers-json --ui-mcp-proxy --ui-mcp-proxy-allow-private-urls --webui-mcp-proxy --log-prompts-dir
 """
+# These hide or move the log, write to the user's files, or unload the model while other engines are timed.
+_INTERFERING = """
+    --log-file --log-disable --log-colors --log-jsonl --no-log-jsonl --logdir --log-prompts-dir -o --output
+    --output-file -lcd --lookup-cache-dynamic --sleep-idle-seconds
+"""
+INTERFERING_FLAGS = frozenset(_INTERFERING.split())
 REACHING_FLAGS = frozenset({*_REACHING.split(), "-ag"})
 REACHING_VARIABLES = tuple("LLAMA_ARG_" + flag[2:].upper().replace("-", "_") for flag in _REACHING.split())
 WORKLOAD_FLAGS = frozenset(_WORKLOAD.split()) | REACHING_FLAGS

@@ -15,6 +15,7 @@ from tests.reports.schema import PATH, valid
 # Bulky working material, and the result that a checkup's keys are added to.
 WITHHELD = {"Facts.said", "Facts.quotes", "Facts.timings", "Facts.flags", "PythonProfile.stacks", "Checkup.result"}
 WITHHELD |= {"Facts.config_file", "Facts.reads_flags", "Facts.activity", "RunSummary.asked", "RunSummary.line"}
+WITHHELD |= {"Facts.config_ini"}
 
 
 def test_the_published_schema_is_current():

@@ -48,4 +48,4 @@ def test_a_new_front_end_takes_one_description_and_one_adapter(monkeypatch):
     command = config.with_config(line.parse_run("./fork-server -m m.gguf -t 3"))
     assert (command.engine, facts_of(command).n_threads, facts_of(command).n_batch) == ("fork", 3, 77)
     assert render(with_change(command, Change({"n_threads": 8}))) == "./fork-server -m m.gguf -t 8"
-    assert open_engine(command) == ("fork", command)
+    assert open_engine(command) == ("fork", replace(command, ini_files=()))

@@ -16,6 +16,7 @@ from perfdoctor.engines.process.failure import CONTEXT_TOO_SMALL, context_exceed
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Answer
+from perfdoctor.settings.dialects.config_ini import given_flags
 from perfdoctor.settings.edit import without_flags
 
 _WAITING = re.compile(rb"\n> $")
@@ -55,7 +56,7 @@ class ChatCli(Cli):
 
     def _line_for(self, request: Request) -> list[str]:
         args = without_flags(replace(self.command, args=self._args_for(request)), "--no-show-timings").args
-        bare = self._bare and not request.chat and not _TEMPLATE_FLAGS & set(args)
+        bare = self._bare and not request.chat and not _TEMPLATE_FLAGS & given_flags(self.command)
         return [*args, "--show-timings", *(_NO_TEMPLATE if bare else [])]
 
     def _load(self, request: Request, on_phase: OnPhase, on_progress: Callable[[str], None]) -> None:

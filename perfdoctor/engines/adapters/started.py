@@ -15,6 +15,8 @@ from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.dialects.request import request_for
+from perfdoctor.settings.edit import flag_value
+from perfdoctor.settings.table import TABLE
 
 _CONSTRAINTS = ("grammar", "json_schema", "response_format", "tools")
 _PREFIX_WORTH_KEEPING = 1000  # characters
@@ -27,8 +29,7 @@ def fields_for(command: Command, request: Request) -> dict[str, Any]:
 
 def may_ignore_end(command: Command, fields: dict[str, Any]) -> bool:
     """Once a grammar is complete only end-of-text is allowed, and forbidding that too makes llama.cpp abort."""
-    flags = (word.replace("_", "-").partition("=")[0] for word in command.args)
-    constrained = any(flag in ("-j", "-jf") or flag.startswith(("--grammar", "--json-schema")) for flag in flags)
+    constrained = flag_value(command, *TABLE["grammar"].spellings) is not None
     return not constrained and not any(fields.get(name) for name in _CONSTRAINTS) and "ignore_eos" not in fields
 
 
@@ -69,6 +70,8 @@ class StartedEngine(Engine):
 
     def facts(self) -> Facts:
         facts = facts_from_text(self.log()).over(self._told)
+        if self.command.ini_files:
+            facts.config_ini = []  # the log names our copy, and the command knows the files themselves
         if self._told.flags and (version := abilities_of(self.command).version):
             facts.quotes["version"] = list(version)
         # Each front end's log names a different part of the backends, which would show as a difference of builds.

@@ -13,14 +13,10 @@ import platformdirs
 from perfdoctor.engines.process.one_shot import run_once
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.edit import flag_value, without_flags
+from perfdoctor.settings.workload_flags import INTERFERING_FLAGS
 
 _FLAG_LINE = re.compile(r"^ {0,9}(-[\w.-]+(?: [A-Z_]+)?(?:, +-[\w.-]+(?: [A-Z_]+)?)*)", re.MULTILINE)
 _VERSION_LINE = re.compile(r"^(?:version: |built with )[^\r\n]+", re.MULTILINE)
-# They hide or move the log, write to the user's files, or unload the model while other engines are timed.
-_UNWANTED = (
-    *("--log-file", "--log-disable", "--log-colors", "--log-jsonl", "--logdir", "--log-prompts-dir", "--output"),
-    *("-o", "--output-file", "-lcd", "--lookup-cache-dynamic", "--sleep-idle-seconds"),
-)
 _VERBOSITY = ("-lv", "--verbosity", "--log-verbosity")
 _known: dict[str, "Abilities"] = {}
 
@@ -40,11 +36,9 @@ class Abilities:
 
     def with_readable_log(self, command: Command) -> Command:
         """A higher verbosity that the user chose stays: it may be why the run is slow."""
-        command = without_flags(command, *_UNWANTED)
+        command = without_flags(command, *INTERFERING_FLAGS)
         chosen = flag_value(command, *_VERBOSITY) or ""
-        if {"-v", "--verbose", "--log-verbose"} & set(command.args) or (
-            chosen.isdigit() and int(chosen) >= (self.verbosity or 0)
-        ):
+        if flag_value(command, "-v") is not None or (chosen.isdigit() and int(chosen) >= (self.verbosity or 0)):
             return command
         command = without_flags(command, *_VERBOSITY)
         return replace(command, args=[*command.args, "-lv", str(self.verbosity)]) if self.verbosity else command

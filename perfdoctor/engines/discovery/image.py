@@ -12,7 +12,7 @@ from perfdoctor.engines.process.one_shot import run_once
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.facts import EngineKind
 from perfdoctor.settings.command import Command, Container
-from perfdoctor.settings.descriptions import DESCRIPTIONS
+from perfdoctor.settings.descriptions import DESCRIPTIONS, LOG
 from perfdoctor.settings.edit import flag_value
 from perfdoctor.settings.parsing.container import container_env, guess_engine, option_values, with_container_env
 
@@ -75,7 +75,7 @@ def _image_config(command: Command, box: Container) -> dict[str, Any]:
             raise UserError(f"The image {box.image} is absent, and the line says --pull=never. Pull or build it.")
         logging.getLogger("perfdoctor").warning("pulling %s", box.image)
         chosen = [f"{name}={value}" for name in _CHOOSE_THE_IMAGE for value in option_values(box, name)[-1:]]
-        text, failure = run_once(Command(command.engine, runtime), ["pull", *chosen, box.image], _PULL_SECONDS)
+        text, failure = run_once(Command(LOG.kind, runtime), ["pull", *chosen, box.image], _PULL_SECONDS)
         if (image := inspected(runtime, "image", box.image)) is None:
             said = (text.strip().splitlines() or [failure or "no reason given"])[-1]
             raise UserError(f"{box.runtime[0]} cannot get the image {box.image}: {said[:300]}")

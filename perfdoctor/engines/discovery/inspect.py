@@ -7,9 +7,11 @@ import shutil
 from dataclasses import replace
 
 from perfdoctor.engines.discovery.abilities import abilities_of, question
+from perfdoctor.engines.discovery.config_ini import reads_config_ini
 from perfdoctor.engines.http.props import facts_from_props
 from perfdoctor.engines.http.urls import root_of
 from perfdoctor.engines.http.wire import Wire
+from perfdoctor.engines.process.config_home import system_file
 from perfdoctor.engines.process.guardian import SCRIPTS
 from perfdoctor.engines.process.one_shot import run_once
 from perfdoctor.engines.process.tree import BACKENDS, library_facts
@@ -17,6 +19,7 @@ from perfdoctor.logs.read import facts_from_text
 from perfdoctor.record.facts import Device, Facts
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.descriptions import LLAMA_SERVER
+from perfdoctor.settings.environment import environment_of
 
 _DEVICE = re.compile(r"^ +([A-Za-z]+?)(\d*)(?:\[.*\])?: (.*) \((\d+) MiB, (\d+) MiB free\)", re.MULTILINE)
 _VENDOR_LIBRARIES = {"/libcublas.": "CUDA", "/libhipblas.": "ROCm", "/libvulkan.": "Vulkan"}
@@ -102,6 +105,9 @@ def _feature_line(command: Command) -> str:
         server = [path, "serve"] if command.program[1:] else [beside] if beside else []
         return _feature_line(replace(command, engine=LLAMA_SERVER.kind, program=server))
     if path is None:
+        return ""
+    # The system's config.ini cannot be hidden, and could make this server fetch a model or open a tunnel.
+    if system_file(environment_of(command, os.environ)) and reads_config_ini(command):
         return ""
     abilities = abilities_of(command)
     args = ["-m", os.devnull, "--host", "127.0.0.1", "--port", "0"]

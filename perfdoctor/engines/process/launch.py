@@ -3,12 +3,13 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfdoctor.engines.process import container, guardian
+from perfdoctor.engines.process import config_home, container, guardian
 from perfdoctor.settings.command import Command
+from perfdoctor.settings.dialects.config_ini import measured_copy, require_no_log_file
 from perfdoctor.settings.workload_flags import REACHING_VARIABLES
 
 # They would send the log elsewhere, write to the user's files, or move the server.
@@ -32,10 +33,14 @@ class Launch:
 
 
 class Launcher:
-    """Owns the temporary folder of one engine."""
+    """Owns the temporary folder of one engine.
 
-    def __init__(self, command: Command) -> None:
+    `config_ini` is what llama.cpp reads in place of the user's config.ini. By default that is a filtered copy.
+    """
+
+    def __init__(self, command: Command, config_ini: str | None = None) -> None:
         self._command = command
+        self._config_ini = measured_copy(command) if config_ini is None else config_ini
         self._folder: Path | None = None
 
     @property
@@ -70,10 +75,35 @@ class Launcher:
         merged = {**os.environ, **command.env, **({} if command.container else changes)}
         environment = {key: value for key, value in merged.items() if value is not None}
         if command.container is None:
+            environment |= self._config_home_here(environment)
             return Launch([*command.wrapper, *command.program, *args], environment)
         box = container.Instance(command)
-        changes |= _OFF_IN_A_CONTAINER if command.about.is_binary else {}
+        if command.about.is_binary:
+            changes |= _OFF_IN_A_CONTAINER | self._config_home_in_container()
         return Launch(box.argv(args, changes, port, self._folder and self.folder), environment, box.removal, box.pid)
+
+    def _config_home_here(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variable that leads llama.cpp away from the user's config.ini, if that is needed."""
+        described = self._command.about
+        if not described.is_binary and described.dialect != "options":  # Ollama starts a llama-server
+            return {}
+        if described.is_binary and (system := config_home.system_file(env)):
+            require_no_log_file(system)
+        own = config_home.user_ini(env)
+        if not self._config_ini and not (own and os.path.exists(own)):
+            return {}
+        return {config_home.home_variable(): self._config_home(config_home.neighbours_of(own) if own else [])}
+
+    def _config_home_in_container(self) -> dict[str, str]:
+        files = self._command.ini_files or ()
+        if not self._config_ini and all(file.of_system for file in files):
+            return {}
+        return {config_home.home_variable("linux"): self._config_home(files[-1].neighbours if files else [])}
+
+    def _config_home(self, neighbours: Iterable[str]) -> str:
+        if not (self.folder / "config").exists():
+            config_home.make_config_home(self.folder / "config", self._config_ini, neighbours)
+        return self.path("config")
 
     def close(self) -> None:
         if self._folder:

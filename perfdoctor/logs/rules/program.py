@@ -8,11 +8,13 @@ from perfdoctor.logs.commands import bare, program_of
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.koboldcpp import read_kobold_flags
 from perfdoctor.logs.rules.rule import INT, Match, Rule, nothing, rule
+from perfdoctor.record.facts import ConfigIni
 
 # The first upstream build that could print each spelling, roughly. A lower number counts a shallow clone's commits.
 _FIRST_BUILD = {"build =": 450, "build=": 550, "version:": 1600, "build:": 550, "build": 7000}
 _FIRST_BUILD_WITH_COMPILER = 3700
 _SURELY_FALSE = 1000
+_CONFIG_INI_FILES = 2  # the system's and the user's
 _SPEED_VARIABLE = r"(?:GGML|OMP|LLAMA|KMP)_[A-Z\d_]{2,50}|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|HSA_OVERRIDE_GFX_VERSION"
 _ONLY_ASKS = re.compile(r" (?:--version|--help|-h|--list-devices)(?: |$)")
 
@@ -99,6 +101,13 @@ def _variable(load: ModelLoad, found: Match) -> None:
 @rule("server_config", r"^server_config: ((?:[A-Za-z0-9+/]{4}){4,1500}(?:[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)?)$")
 def _config(load: ModelLoad, found: Match) -> None:
     load.config = b64decode(found[1]).decode("utf-8", "replace")
+
+
+@rule("config", r"\busing config file: (.{1,400}llama\.cpp[/\\]config\.ini)$", Stage.START)
+def _config_ini(load: ModelLoad, found: Match) -> None:
+    named = load.facts.config_ini
+    if len(named) < _CONFIG_INI_FILES and ConfigIni(found[1]) not in named:
+        named.append(ConfigIni(found[1]))
 
 
 @rule("with", r"\bwith .{1,200}? for (?P<target>.{1,40})", own=False)

@@ -83,8 +83,13 @@ def normalised(args: list[str], engine: str) -> list[str]:
 
 def last_value(args: list[str], names: Iterable[str]) -> str | None:
     """Empty for a flag that is there without a value."""
+    return last_of(options_of(args), names)
+
+
+def last_of(options: Iterable[Option], names: Iterable[str]) -> str | None:
+    """Return the value of the last option that has one of these names."""
     wanted = {canonical(name) for name in names}
-    found = [option for option in options_of(args) if option.name in wanted]
+    found = [option for option in options if option.name in wanted]
     return next(iter(found[-1].values), "") if found else None
 
 
