@@ -9,9 +9,10 @@ import pytest
 import yaml
 
 from perfdoctor.demo.install import programs_in, python_in
-from tests.cli.running import line, result_of
+from tests.cli.running import invoked, line
 from tests.engines.adapters.test_set_ups import docker
 from tests.ollama_real import ollama_program, serving
+from tests.reports.schema import valid
 
 __all__ = ["docker"]
 pytestmark = pytest.mark.engines
@@ -19,8 +20,15 @@ BRIEFLY = ["--budget", 1, "--no-experiments", "--profile", "ci"]
 LOGITS, BATCH = "logits-all", "batch-too-small"
 
 
-def measured(typed, cause, *more):
-    result = result_of("compare", "--run", typed, *BRIEFLY, *more)
+def compared(typed, *more):
+    """Run `compare` in this process, which saves starting Python for each of these many jobs."""
+    done = invoked("compare", "--run", typed, *BRIEFLY, *more, "--json")
+    assert done.exit_code == 0, done.output
+    return valid("compare", json.loads(done.stdout))
+
+
+def measured(typed, cause):
+    result = compared(typed)
     assert result["runs"][0]["status"] == "ok", result["runs"][0]
     return result["runs"][0]["facts"], next((f["fix"] for f in result["findings"] if f["cause"] == cause), None)
 
@@ -103,7 +111,7 @@ def test_a_modelfiles_line_and_a_servers_variable_for_ollama(tiny_model, tmp_pat
     monkeypatch.setenv("PATH", str(ollama_program().parent), prepend=os.pathsep)
     with serving(tmp_path / "store", tmp_path, OLLAMA_KEEP_ALIVE="0") as server:
         server.create("mine", tiny_model, "PARAMETER num_batch 2", "PARAMETER num_thread 1")
-        result = result_of("compare", "--run", f"{server.url} --model mine", *BRIEFLY, "--budget", 5)
+        result = compared(f"{server.url} --model mine", "--budget", 5)
         fixes = {each["cause"]: each["fix"] for each in result["findings"]}
         said = re.match(r"(.*) in a Modelfile that begins FROM (.*), then ollama create (.*)", fixes[BATCH])
         server.create(said[3], said[2], said[1])
