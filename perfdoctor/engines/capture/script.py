@@ -16,7 +16,7 @@ _WORKLOAD = ("max_tokens", "stream", "stop", "echo", "suffix", "model", "reset")
 
 
 def with_captured_call(command: Command) -> Command:
-    from perfdoctor.engines.capture.server_call import run_of_call, standing_in  # aiohttp is slow to import
+    from perfdoctor.engines.capture.server_call import run_of_call, standing_in  # asyncio is slow to import
 
     name = " ".join(command.script[: 2 if command.script[0] == "-m" else 1])
     with standing_in(command) as servers:

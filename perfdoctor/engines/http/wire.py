@@ -112,7 +112,11 @@ class Wire:
     def _connect(self) -> tuple[http.client.HTTPConnection, str, dict[str, str]]:
         url = urlsplit(self.root)
         host, secure = url.hostname or "", url.scheme == "https"
-        headers = {"Content-Type": "application/json", "Connection": "close", **_basic(url, "Authorization")}
+        headers = {
+            "Content-Type": "application/json",
+            "Connection": "close",
+            **basic_authorisation(url, "Authorization"),
+        }
         headers |= authorisation(self.api_key)
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         direct = is_local(self.root) or urllib.request.proxy_bypass(host)
@@ -125,10 +129,10 @@ class Wire:
             proxy = urlsplit(via if "://" in via else f"http://{via}")
             connection = kind(proxy.hostname or "", proxy.port or 80, timeout=_CONNECT_SECONDS)
             if secure:
-                connection.set_tunnel(host, url.port or 443, _basic(proxy, "Proxy-Authorization"))
+                connection.set_tunnel(host, url.port or 443, basic_authorisation(proxy, "Proxy-Authorization"))
             else:
                 prefix = f"http://{url.netloc.rpartition('@')[2]}{url.path}"
-                headers |= _basic(proxy, "Proxy-Authorization")
+                headers |= basic_authorisation(proxy, "Proxy-Authorization")
         connection.connect()
         if is_local(self.root) and not secure:
             self._address = connection.sock.getpeername()[0]
@@ -143,6 +147,6 @@ def _seconds_until(retry_after: str | None) -> float | None:
     return max(0.0, email.utils.mktime_tz(date) - datetime.now().timestamp()) if date else None
 
 
-def _basic(url: SplitResult, header: str) -> dict[str, str]:
+def basic_authorisation(url: SplitResult, header: str) -> dict[str, str]:
     pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
     return {header: "Basic " + base64.b64encode(pair.encode()).decode()} if url.username else {}

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from perfdoctor.engines.relay.compression import Decompressor
 from perfdoctor.record.relayed import Ending, Route
 
 # Bytes past these limits are still passed on; they are only not looked at.
-MAX_BODY_BYTES = 32 << 20
+MAX_BODY_BYTES = 32 << 20  # as sent, and also once decompressed
 MAX_UNREAD_BYTES = 16 << 20
 _BYTES_A_READ = 150  # what Python spends on keeping one
 
@@ -40,12 +41,17 @@ class Exchange:
     at: float
     agent: str = ""  # the User-Agent
     key: str = field(default="", repr=False)
+    encoding: str = ""  # the Content-Encoding of the request
+    reply_encoding: str = ""
+    # What a router said of its models just before it got the request: loaded, unloaded, loading or sleeping.
+    statuses: dict[str, str] = field(default_factory=dict)
     sent: bool = False  # the request's body is whole
     status: int = 0
     ending: Ending = "answered"
     ended: float | None = None
     _body: bytearray | None = field(default_factory=bytearray, repr=False)
     _reads: deque[tuple[float, bytes]] = field(default_factory=deque, repr=False)
+    _reply: Decompressor | None = field(default=None, repr=False)
     # One counter for each thread, so that neither needs a lock.
     _added: int = 0
     _taken: int = 0
@@ -60,8 +66,9 @@ class Exchange:
     def take_body(self) -> dict[str, Any] | None:
         """None unless it is a whole JSON object. It can be taken once."""
         body, self._body = self._body, None
+        text = Decompressor(self.encoding, MAX_BODY_BYTES).add(bytes(body)) if body and self.sent else None
         try:
-            parsed = json.loads(body) if body and self.sent else None
+            parsed = json.loads(text) if text else None
         except (ValueError, RecursionError):
             return None
         return parsed if isinstance(parsed, dict) else None
@@ -73,7 +80,10 @@ class Exchange:
             self._reads.append((at, data))
 
     def take_reads(self) -> Iterator[tuple[float, bytes]]:
+        """Yield the pieces of the reply that have come since the last call, decompressed, each with its time."""
         for _ in range(len(self._reads)):
             at, data = self._reads.popleft()
             self._taken += len(data) + _BYTES_A_READ
-            yield at, data
+            self._reply = self._reply or Decompressor(self.reply_encoding, MAX_BODY_BYTES)
+            if text := self._reply.add(data):
+                yield at, text
