@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import psutil
-
-from perfdoctor.engines.process import tree
+from perfdoctor.engines.process import guardian
+from perfdoctor.engines.scripts.guardian import end_marked
 
 IsDone = Callable[[], bool]
 
@@ -20,9 +20,16 @@ def variables_for(url: str) -> dict[str, str]:
 
 @contextmanager
 def running(line: str, url: str, notes: list[str]) -> Iterator[IsDone]:
-    """It keeps the terminal, but prints to standard error: standard output is the result's."""
-    environment = os.environ | variables_for(url)
+    """Run the client, and end all that it started, however perfdoctor ends.
+
+    It stays in perfdoctor's process group, which keeps its terminal and Ctrl-C, so a variable marks its processes.
+    It prints to standard error: standard output is the result's.
+    """
+    mark = f"PERFDOCTOR_CLIENT_{uuid.uuid4().hex.upper()}"
+    environment = os.environ | variables_for(url) | {mark: "1"}
+    guardian.guard("marked", [mark])
     process = subprocess.Popen(line, shell=True, env=environment, stdout=sys.__stderr__)
+    guardian.guard("marked", [mark, process.pid])  # in case it drops its variables
 
     def is_done() -> bool:
         if process.poll():
@@ -32,13 +39,11 @@ def running(line: str, url: str, notes: list[str]) -> Iterator[IsDone]:
     try:
         yield is_done
     finally:
-        members = tree.members(process.pid) if process.poll() is None else []
-        for end in (psutil.Process.terminate, psutil.Process.kill):
-            for member in members:
-                with suppress(psutil.Error):
-                    end(member)
-            members = psutil.wait_procs(members, 3)[1]
+        roots = [process.pid] if process.poll() is None else []
+        end_marked(mark, *roots)
         process.wait()
+        guardian.release("marked", [mark, process.pid])
+        guardian.release("marked", [mark])
 
 
 @contextmanager

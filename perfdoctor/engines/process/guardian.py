@@ -5,11 +5,12 @@ import json
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
-Duty = Literal["process", "command", "folder"]
+Duty = Literal["marked", "process", "command", "folder"]
 
 _lock = threading.Lock()
 _guardian: "subprocess.Popen[bytes] | None" = None
@@ -32,12 +33,12 @@ def stand_by() -> None:
             _guardian = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, **apart())
 
 
-def guard(kind: Duty, what: int | str | list[str]) -> None:
+def guard(kind: Duty, what: int | str | Sequence[int | str]) -> None:
     stand_by()
     _tell([True, kind, what])
 
 
-def release(kind: Duty, what: int | str | list[str]) -> None:
+def release(kind: Duty, what: int | str | Sequence[int | str]) -> None:
     _tell([False, kind, what])
 
 

@@ -1,4 +1,4 @@
-"""Outlives perfdoctor just long enough to end its engines and remove its temporary files.
+"""Outlives perfdoctor just long enough to end what it started and remove its temporary files.
 
 Each line of standard input adds or withdraws a duty. The input closes however perfdoctor dies, on every platform.
 """
@@ -12,6 +12,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+
+_GRACE_SECONDS = 3
 
 
 def end_tree(pid):
@@ -29,6 +32,41 @@ def end_tree(pid):
             member.kill()
 
 
+def end_marked(variable: str, *roots: int) -> None:
+    """End `roots`, every process that has inherited this variable, and all their descendants.
+
+    The variable finds those that have lost their parent. They are asked first, so that they can restore the terminal.
+    """
+    import psutil
+
+    known = set()
+    for pid in roots:
+        with contextlib.suppress(psutil.Error):
+            known.add(psutil.Process(pid))
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        deadline = time.monotonic() + _GRACE_SECONDS
+        signalled = set()
+        while (known := _living(known, variable)) and time.monotonic() < deadline:
+            for member in known - signalled:
+                with contextlib.suppress(psutil.Error):
+                    end(member)
+            signalled |= known
+            time.sleep(0.02)
+
+
+def _living(known, variable):
+    """Return those of `known` that still run, with every marked process, and with the descendants of both."""
+    import psutil
+
+    everyone = list(psutil.process_iter(["status", "environ"]))
+    running = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]
+    found = {each for each in running if each in known or variable in (each.info["environ"] or {})}
+    for member in list(found):
+        with contextlib.suppress(psutil.Error):
+            found.update(child for child in member.children(recursive=True) if child in running)
+    return found
+
+
 def run(argv):
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         subprocess.run(argv, stdin=subprocess.DEVNULL, timeout=60)
@@ -44,7 +82,12 @@ def main():
         with contextlib.suppress(ValueError):
             wanted, *duty = json.loads(line)
             (duties.append if wanted else duties.remove)(duty)
-    steps = {"process": end_tree, "command": run, "folder": lambda path: shutil.rmtree(path, ignore_errors=True)}
+    steps = {
+        "marked": lambda mark: end_marked(*mark),
+        "process": end_tree,
+        "command": run,
+        "folder": lambda path: shutil.rmtree(path, ignore_errors=True),
+    }
     for kind, step in steps.items():
         for duty in duties:
             if duty[0] == kind:
