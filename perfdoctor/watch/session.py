@@ -74,11 +74,7 @@ class Session:
         if any(run.traffic and run.traffic.count > run.traffic.failed for run in recording.runs):
             steps["Replay this traffic"] = folder
         run = without_secrets(target.url or "URL") + (" --api-key KEY" if target.api_key else "")
-        models = (
-            [each.model for each in self._watcher.ledger.clients.all() if each.model]
-            if isinstance(self._watcher, RelayWatcher)
-            else []
-        )
+        models = self._watcher.models_asked()
         run += f" --model {shlex.quote(models[0])}" if models else ""
         for purpose, path in steps.items():
             again = shlex.join(["perfdoctor", "compare", "--run", run, "--profile", str(path)])

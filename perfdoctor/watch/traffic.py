@@ -18,12 +18,13 @@ MOST_CLIENTS = 12
 @dataclass
 class Traffic:
     clients: dict[str, Profile] = field(default_factory=dict)
-    _open: dict[tuple[Any, Any], Slice] = field(default_factory=dict)
+    models: dict[str, str | None] = field(default_factory=dict)  # each client's, on a router
+    _open: dict[tuple[Any, ...], Slice] = field(default_factory=dict)
     _blocks: int = 0
 
     def see(self, slots: list[dict[str, Any]], now: float) -> tuple[str | None, Phase, list[Slice]]:
         """Who is being served and in which phase, and the requests that have ended since the last look."""
-        active: dict[tuple[Any, Any], Slice] = {}
+        active: dict[tuple[Any, ...], Slice] = {}
         for slot in slots:
             busy = slot.get("is_processing") or slot.get("state") == 1
             # An idle slot still shows its last request, which may have been too quick to catch.
@@ -31,7 +32,7 @@ class Traffic:
                 continue
             client = self._client(slot)
             if busy and client:
-                key = (slot.get("id"), slot.get("id_task"))
+                key = (slot.get("routed_to"), slot.get("id"), slot.get("id_task"))
                 active[key] = piece = self._open.pop(key, None) or self._begin(client, now)
                 if (new := _decoded(slot) - piece.answer.gen_tokens) > 0:
                     piece.answer.times.append(now - piece.at)
@@ -59,10 +60,13 @@ class Traffic:
         profile = profile_from_request(params if isinstance(params, dict) else slot, f"client-{len(self.clients) + 1}")
         profile.prompt = None
         profile.request.pop("seed", None)
-        known = next((name for name, seen in self.clients.items() if seen.request == profile.request), None)
+        model = slot.get("routed_to")
+        alike = (name for name, seen in self.clients.items() if seen.request == profile.request)
+        known = next((name for name in alike if self.models[name] == model), None)
         if known or len(self.clients) >= MOST_CLIENTS:
             return known
         self.clients[profile.name] = profile
+        self.models[profile.name] = model
         return profile.name
 
 

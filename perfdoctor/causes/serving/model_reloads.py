@@ -125,7 +125,9 @@ def _by_settings(case: Case) -> Suspicion | None:
 def _suspicion(case: Case, whole: Activity, why: Unload, found: Suspicion) -> Suspicion:
     facts = case.facts
     ollama, swap = facts.host_app == "ollama", facts.launcher == "llama-swap"
-    models = max(2, len({run.facts.model_path for run in same_log(case)} - {None}))
+    # A router's watched clients are runs of one server, as the loads of one log are.
+    clients = [case.run, *case.peers] if case.run.traffic or case.watched else []
+    models = max(2, len({run.facts.model_path for run in [*same_log(case), *clients]} - {None}))
     if why == "slept":
         # No experiment: a measurement never lets the server sleep.
         found.advice, found.behaviour = f"Remove {_SLEEP}, or raise it above your pauses", _HOLDS_MEMORY

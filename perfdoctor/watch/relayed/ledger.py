@@ -9,6 +9,7 @@ from perfdoctor.record.activity import Tally, Unload
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.relayed import MOST_REQUESTS, Ending, Relayed
 from perfdoctor.record.samples import Phase
+from perfdoctor.watch.relayed.billing import as_the_server_reads
 from perfdoctor.watch.relayed.clients import Client, Clients, load_options
 from perfdoctor.watch.relayed.differences import Difference
 from perfdoctor.watch.relayed.history import History, Seen
@@ -16,6 +17,7 @@ from perfdoctor.watch.relayed.prompts import Prompt, prompt_of
 from perfdoctor.watch.relayed.replies import Reply
 from perfdoctor.watch.relayed.sums import count_cut, count_request
 from perfdoctor.watch.relayed.timeline import Stay, Timeline
+from perfdoctor.watch.router import RoutedModel
 
 _MOST_MODELS = 8
 _MOST_STAYS = 512
@@ -40,6 +42,7 @@ class _Open:
     options: dict[str, int]
     uncached: bool
     leaves: bool  # it names a keep-alive of its own
+    wakes: bool  # a router's model was asleep
 
 
 @dataclass
@@ -53,7 +56,9 @@ class _Model:
 class Ledger:
     def __init__(self, server: Facts) -> None:
         self.clients = Clients()
-        self.timeline = Timeline(server.n_parallel or (1 if server.binding_version else None))
+        self.routed: dict[str, RoutedModel] = {}  # a router's models, by name and alias
+        self._timeline = Timeline(server.n_parallel or (1 if server.binding_version else None))
+        self._routed_timelines: dict[str, Timeline] = {}
         self.unread = 0  # requests whose body was no JSON object
         self._server = server
         # Such a server answers with its one model, whatever name a client gives.
@@ -68,14 +73,19 @@ class Ledger:
     def open_count(self) -> int:
         return len(self._open)
 
+    def forget_slots(self) -> None:
+        """Call when the server has ended: the next one may have another number of them."""
+        self._timeline.slots = None
+
     def state(self) -> tuple[str | None, Phase]:
         """Who is being served, and in which phase."""
         entries = sorted(filter(None, self._open.values()), key=lambda entry: -entry.reply.chunks)
         if not entries:
             return None, "idle"
-        return entries[0].client.name, "generation" if entries[0].reply.chunks or not entries[
-            0
-        ].stay.streamed else "prompt"
+        first = entries[0]
+        if first.stay.awaits_load and first.stay.seen_ready is None and not first.reply.chunks:
+            return first.client.name, "load"
+        return first.client.name, "generation" if first.reply.chunks or not first.stay.streamed else "prompt"
 
     def look(self, arrivals: Iterable[Exchange]) -> list[Settled]:
         """Reads what has come since the last look, and gives the requests that have ended."""
@@ -89,6 +99,7 @@ class Ledger:
                 for at, data in exchange.take_reads():
                     entry.reply.add(at, data)
                 entry.stay.began = entry.reply.first
+                self._note_readiness(entry.stay)
                 if exchange in ended:
                     entry.stay.until = entry.reply.last or ended[exchange]
         settled = []
@@ -102,13 +113,34 @@ class Ledger:
         parsed = exchange.take_body()
         body, self.unread = parsed or {}, self.unread + (parsed is None)
         model = body["model"][:200] if isinstance(body.get("model"), str) and not self._one_model else ""
+        model = self.routed[model].name if model in self.routed else model
         client = self.clients.of(exchange.agent, exchange.key, model, parsed)
         streamed = bool(body.get("stream", parsed is None or exchange.route.startswith("ollama")))
         self._count += 1
         client.activity.most_open = max(client.activity.most_open, self._open_at(exchange.at))
         stay, uncached = Stay(model, exchange.at, streamed), body.get("cache_prompt") is False
         leaves = body.get("keep_alive") is not None and not str(body["keep_alive"]).startswith("-")
-        return _Open(self._count, client, prompt_of(body), stay, Reply(streamed), load_options(body), uncached, leaves)
+        status = exchange.statuses.get(model, "loaded")
+        stay.awaits_load = status != "loaded"
+        prompt = prompt_of(as_the_server_reads(body, exchange.route, self._facts_of(model)))
+        reply, options = Reply(streamed), load_options(body)
+        return _Open(self._count, client, prompt, stay, reply, options, uncached, leaves, wakes=status == "sleeping")
+
+    def _note_readiness(self, stay: Stay) -> None:
+        model = self.routed.get(stay.model)
+        if model and model.status == "loaded" and model.seen_at > stay.arrived and stay.seen_ready is None:
+            stay.seen_ready = model.seen_at
+
+    def _facts_of(self, model: str) -> Facts:
+        return self.routed[model].facts_over(self._server) if model in self.routed else self._server
+
+    def _timeline_of(self, model: str) -> Timeline:
+        """Each of a router's models has slots of its own."""
+        if model not in self.routed:
+            return self._timeline
+        timeline = self._routed_timelines.setdefault(model, Timeline(None))
+        timeline.slots = self._facts_of(model).n_parallel
+        return timeline
 
     def _open_at(self, at: float) -> int:
         return sum(it.at <= at and (it.ended is None or it.ended > at + 0.02 or it.at == at) for it in self._open)
@@ -131,7 +163,7 @@ class Ledger:
             return Settled(client, request, None)
 
         others = [*self._stays, *(each.stay for each in self._open.values() if each)]
-        split = self.timeline.split(stay, reply, ended, others)
+        split = self._timeline_of(stay.model).split(stay, reply, ended, others)
         request.load_ms, request.queue_ms = _ms(split.load_s or None), _ms(split.queue_s)
         request.ttft_ms = None if stay.began is None else _ms(stay.began - stay.arrived)
         request.gen_tokens = reply.gen_tokens
@@ -143,7 +175,7 @@ class Ledger:
             if split.load_s:
                 self._count_load(entry, model, split.load_s)
             model.last, model.options, model.leaves = stay, entry.options, entry.leaves
-            model.history.context = client.context or self._server.n_ctx
+            model.history.context = client.context or self._facts_of(stay.model).n_ctx
             # The server's own timer leaves out the waits that no cache would have saved.
             prompt_s = split.prompt_s and min(split.prompt_s, reply.prompt_s or split.prompt_s)
             counted = reply.prompt_tokens or entry.prompt.tokens
@@ -178,13 +210,18 @@ class Ledger:
         if last is None or not count:
             return
         why: Unload = "unknown"
-        if entry.options != model.options:
+        another_came = any(it.model != stay.model and it.until > last.until for it in self._stays)
+        if entry.wakes:
+            why = "slept"
+        elif stay.awaits_load:  # a router has no keep-alive, and takes no load options
+            why = "evicted" if another_came else "unknown"
+        elif entry.options != model.options:
             why = "options"
             asked = {each.get("num_ctx", 0) for each in (entry.options, model.options)} - {0}
             activity.contexts = sorted({*activity.contexts, *asked})[-8:]
         elif model.leaves or stay.arrived - last.until >= _IDLE_S:
             why = "expired"
-        elif any(it.model != stay.model and it.until > last.until for it in self._stays):
+        elif another_came:
             why = "evicted"
         activity.reloads.setdefault(why, Tally()).add(seconds)
 

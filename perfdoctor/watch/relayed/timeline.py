@@ -1,7 +1,7 @@
 """One request's time in parts, from the server's own timers and from what the other requests did meanwhile."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfdoctor.watch.relayed.replies import Reply
@@ -20,6 +20,8 @@ class Stay:
     began: float | None = None  # its first token
     until: float = math.inf  # its last
     loaded: float | None = None  # when the load that it waited for was over
+    awaits_load: bool = False  # a router said, as it arrived, that its model was not ready
+    seen_ready: float | None = None  # when the router first said otherwise
 
 
 @dataclass
@@ -39,15 +41,15 @@ class Timeline:
         self._seen_at_once = 1
         self._least_load_s = math.inf
 
-    def split(self, stay: Stay, reply: Reply, ended: float, others: Iterable[Stay]) -> Split:
+    def split(self, stay: Stay, reply: Reply, ended: float, others: Sequence[Stay]) -> Split:
         """Also completes `stay`."""
-        split = Split(self._load(reply))
         stay.until = reply.last if reply.streamed and reply.last is not None else ended
         starts = [reply.first if reply.streamed else None]
         # A whole answer, and a tool call that the server held back, began before anything of them arrived.
         if reply.generation_s is not None and reply.chunks <= 2:
             starts.append(max(stay.arrived, stay.until - reply.generation_s))
         stay.began = min((at for at in starts if at is not None), default=None)
+        split = Split(_routers_load(stay, reply, others) if stay.awaits_load else self._load(reply))
         stay.loaded = stay.arrived + split.load_s if split.load_s else None
         began, ready = stay.until if stay.began is None else stay.began, stay.arrived + split.load_s
         beside = [it for it in others if it.model == stay.model and it.until > stay.arrived and it.arrived < stay.until]
@@ -82,3 +84,13 @@ class Timeline:
         usual = self._least_load_s if self._least_load_s < 2 * _LEAST_LOAD_S else 0.0
         self._least_load_s = min(self._least_load_s, seconds)
         return seconds if seconds >= _LEAST_LOAD_S + usual else 0.0
+
+
+def _routers_load(stay: Stay, reply: Reply, others: Sequence[Stay]) -> float:
+    """A router does not time its loads. Return the seconds until the first sign that the model was ready."""
+    began = stay.until if stay.began is None else stay.began
+    signs = [began - (reply.prompt_s or 0.0), stay.seen_ready]
+    for other in others:
+        if other.model == stay.model and other.awaits_load:
+            signs += [at for at in (other.loaded, other.began) if at is not None and at > stay.arrived]
+    return max(0.0, min(at for at in signs if at is not None) - stay.arrived)

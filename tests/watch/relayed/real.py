@@ -6,9 +6,11 @@ import subprocess
 
 import httpx
 import openai
+import psutil
 
 from perfdoctor.demo.install import programs_in
 from perfdoctor.engines.adapters.server_base import free_port
+from perfdoctor.engines.process import tree
 from perfdoctor.workloads.prompts import FILLER
 from tests.cli.running import wait_for
 
@@ -21,8 +23,9 @@ def words(count, seed):
 
 @contextlib.contextmanager
 def llama_server(prefix, model, *flags):
-    port = free_port()
-    command = [programs_in(prefix) / "llama-server", "-m", model, "-t", "1", "--port", port, *flags]
+    """Without a model, it is a router."""
+    port, loaded = free_port(), ["-m", model] if model else []
+    command = [programs_in(prefix) / "llama-server", *loaded, "-t", "1", "--port", port, *flags]
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     url = f"http://127.0.0.1:{port}"
 
@@ -35,7 +38,9 @@ def llama_server(prefix, model, *flags):
         wait_for(ready)
         yield url
     finally:
-        process.kill()
+        for member in tree.members(process.pid):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
         process.wait()
 
 

@@ -1,6 +1,7 @@
 """The relay between the real openai and ollama clients and real servers."""
 
 import json
+import math
 import os
 import select
 import shlex
@@ -15,8 +16,9 @@ import pytest
 
 from perfdoctor import api
 from perfdoctor.engines.open import read_line
+from perfdoctor.engines.relay.compression import zstd
 from perfdoctor.workloads.profiles import load_profile
-from tests.cli.running import COMMAND, line, perfdoctor, result_of, statuses, wait_for
+from tests.cli.running import COMMAND, line, perfdoctor, statuses, wait_for
 from tests.ollama_real import serving
 from tests.reports.schema import valid
 from tests.watch.relayed.real import KEY, by_openai, conversation, llama_server, openai_client, words
@@ -28,17 +30,24 @@ MISS = "prompt-cache-miss"
 
 
 @pytest.fixture(scope="module")
-def server(b9222, model):
-    with llama_server(b9222, model, "-np", 1, "-c", 4096, "--cache-ram", 0) as url:
+def server(b9222, tiny_model):
+    with llama_server(b9222, tiny_model, "-np", 1, "-c", 4096, "--cache-ram", 0) as url:
         yield url
 
 
 @pytest.fixture(scope="module")
-def real_ollama(model, tmp_path_factory):
+def real_ollama(tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ollama")
     with serving(folder / "store", folder) as running:
-        running.create("synthetic", model, "PARAMETER num_thread 1", TEMPLATE)
+        running.create("synthetic", tiny_model, "PARAMETER num_thread 1", TEMPLATE)
         yield running
+
+
+@pytest.fixture(autouse=True)
+def quick_looks_and_no_loads(monkeypatch):
+    monkeypatch.setattr("perfdoctor.watch.relayed.watcher._LOOK_SECONDS", 0.02)
+    # On a busy machine Ollama can take as long to find a loaded model as to load one. Loads have scripted tests.
+    monkeypatch.setattr("perfdoctor.watch.relayed.timeline._LEAST_LOAD_S", math.inf)
 
 
 def watched(url, client, **more):
@@ -80,29 +89,42 @@ def test_two_conversations_take_one_slot_from_each_other(server):
     assert [each["miss"] for each in requests_of(watched(server, clients))] == [None] * 2 + ["slot"] * 4
 
 
-def test_a_third_slot_leaves_each_conversation_its_context(b9222, model):
+def test_a_third_slot_leaves_each_conversation_its_context(b9222, tiny_model):
     def clients(url):
         list(zip(*(conversation(by_openai(url, key=str(n)), steady(n), 3, n) for n in (3, 4, 5)), strict=True))
 
-    with llama_server(b9222, model, "-np", 2, "-c", 4096, "--cache-ram", 0) as url:
+    with llama_server(b9222, tiny_model, "-np", 2, "-c", 4096, "--cache-ram", 0) as url:
         findings = watched(url, clients)["findings"]
     assert {each["fix"].split(";")[0] for each in findings if each["cause"] == MISS} == {"-np 3 -c 6144"}
 
 
-def test_a_request_behind_another_queues_and_a_hang_up_frees_the_slot(server):
+def test_a_request_behind_another_queues_and_a_hang_up_frees_the_slot(b9222, tiny_model):
     def clients(url):
-        body = {"prompt": words(5, 5), "n_predict": 4000, "stream": True, "ignore_eos": True}
+        body = {"prompt": words(5, 5), "stream": True, "ignore_eos": True}
         with httpx.stream("POST", f"{url}/completion", json=body, trust_env=False, timeout=120) as endless:
             next(lines := endless.iter_lines())
             waiting = threading.Thread(target=by_openai(url), args=([{"role": "user", "content": words(5, 6)}],))
             waiting.start()
-            for _ in range(600):
-                next(lines)
+            wait_for(lambda: "requests_deferred 1" in httpx.get(f"{url}/metrics", trust_env=False, timeout=120).text)
+            next(lines)
         waiting.join()
 
-    first, second = requests_of(watched(server, clients))
+    # With the context shifting, the first answer ends only if the hang-up reaches the server.
+    with llama_server(b9222, tiny_model, "-np", 1, "-c", 512, "--context-shift", "--metrics") as url:
+        first, second = requests_of(watched(url, clients))
     assert (first["ending"], second["ending"], first["queue_ms"]) == ("abandoned", "answered", 0)
-    assert first["gen_tokens"] < 4000 and 0 < second["queue_ms"] < second["ttft_ms"]
+    assert 0 < second["queue_ms"] < second["ttft_ms"]
+
+
+def test_claude_codes_stamp_costs_llama_server_nothing_and_is_not_blamed_for_a_lost_slot(server):
+    def client(url):
+        for stamp in ("1a2b3", "4c5d6", None, "7e8f9"):
+            system = f"x-anthropic-billing-header: cc_version=2.1; cch={stamp}; {words(300, 11)}" if stamp else "Other."
+            body = {"system": system, "messages": [{"role": "user", "content": words(20, 12)}], "max_tokens": 2}
+            httpx.post(f"{url}/v1/messages", json=body, trust_env=False, timeout=120).raise_for_status()
+
+    requests = requests_of(watched(server, client))
+    assert requests[1]["cached_share"] > 0.9 and [each["miss"] for each in requests] == [None, None, None, "slot"]
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -146,13 +168,22 @@ def test_ollamas_client_is_told_of_its_stamp_and_of_the_silent_cut(real_ollama):
 
     result = watched(real_ollama.url, clients)
     *chats, whole = requests_of(result)
-    # On a busy machine Ollama can take as long to find a loaded model as to load this small one.
-    misses = [each["miss"] for each in chats if each["miss"] != "load"]
-    assert set(misses[:3]) == {None} and "time" in misses and misses[-1] == "cut"
+    misses = [each["miss"] for each in chats]
+    assert misses[:6] == [None] * 4 + ["time"] * 2 and misses[-1] == "cut"
     assert statuses(result)["prompt-exceeds-context"] == "likely"
-    assert (whole["route"], whole["streamed"], whole["gen_tokens"]) == ("ollama-generate", False, 5) and whole[
-        "ttft_ms"
-    ]
+    assert (whole["route"], whole["streamed"], whole["gen_tokens"]) == ("ollama-generate", False, 5)
+    assert whole["ttft_ms"]
+
+
+def test_a_compressed_request_to_ollama_gets_its_reason_for_a_miss(real_ollama):
+    def client(url):
+        for turn in range(2):
+            body = {"model": "synthetic", "instructions": stamped(13)(turn), "input": "Hi", "max_output_tokens": 2}
+            packed, headers = zstd.compress(json.dumps(body).encode()), {"Content-Encoding": "zstd"}
+            reply = httpx.post(f"{url}/v1/responses", content=packed, headers=headers, trust_env=False, timeout=120)
+            reply.raise_for_status()
+
+    assert [each["miss"] for each in requests_of(watched(real_ollama.url, client))] == [None, "time"]
 
 
 def test_a_steady_client_of_ollamas_openai_routes_gets_no_finding(real_ollama):
@@ -198,11 +229,11 @@ def test_no_word_of_a_prompt_an_answer_or_a_key_is_kept(server, tmp_path, data_f
     env = os.environ | {"FORCE_COLOR": "1"}
     done = perfdoctor("watch", server, "--run", client, "--out", out / "recording", "--verbose", env=env)
     assert done.returncode == 0 and "system prompt changes" in done.stderr and "status" not in done.stdout
-    result = result_of("diagnose", out / "recording")
+    result = valid("diagnose", api.diagnose(out / "recording").to_dict())
     assert [each["ending"] for each in requests_of(result)] == ["answered"] * 3 + ["refused"]
     for name in ("report.html", "report.md", "report.zip", "runs.csv"):
         api.report(out / "recording", output=out / name)
-    assert result_of("diagnose", out / "report.zip")["runs"][0]["traffic"] == result["runs"][0]["traffic"]
+    assert api.diagnose(out / "report.zip").to_dict()["runs"][0]["traffic"] == result["runs"][0]["traffic"]
     printed = [each.encode() for each in (done.stdout, done.stderr, json.dumps(result))]
     assert not any(b"zebra" in each for each in [*printed, *everything_in(out), *everything_in(data_folder)])
 
@@ -256,14 +287,15 @@ open(sys.argv[1], "w")
 """
 
 
-def test_a_script_that_uses_openai_becomes_a_run_of_its_server(server, model, tmp_path):
+def test_a_script_that_uses_openai_becomes_a_run_of_its_server(server, tiny_model, tmp_path):
     (script := tmp_path / "app.py").write_text(OPENAI_APP)
     typed = f"OPENAI_BASE_URL={server}/v1 {line(sys.executable, script, tmp_path / 'went on')}"
     command = read_line(typed, None, None)
     assert (command.url, command.api_key) == (f"{server}/v1", "hush") and not (tmp_path / "went on").exists()
-    assert command.request == {"temperature": 0.3, "top_k": 0, "model": model.name}
-    result = result_of("compare", "--run", typed, "--budget", 3, "--no-experiments")
-    assert result["runs"][0]["gen_tps"] and "top-k-disabled" in statuses(result)
+    assert command.request == {"temperature": 0.3, "top_k": 0, "model": tiny_model.name}
+    result = api.compare(runs=[typed], budget=1, experiments=False).to_dict()
+    assert result["runs"][0]["gen_tps"] and result["runs"][0]["facts"]["top_k"] == 0
+    assert "top-k-disabled" in statuses(result)
 
 
 @pytest.mark.parametrize(("options", "loading"), [({}, {}), ({"num_ctx": 512}, {"num_ctx": 512})])
