@@ -70,13 +70,13 @@ class Session:
     def say_what_next(self, folder: Path) -> None:
         self._console.print(plain(f"Recording: {folder}"), style="dim")
         target, recording = self.target, self._watcher.recording
-        steps = {f"Test {path.stem}'s settings": path for path in self._watcher.profiles}
-        if any(run.traffic and run.traffic.count > run.traffic.failed for run in recording.runs):
-            steps["Replay this traffic"] = folder
-        run = without_secrets(target.url or "URL") + (" --api-key KEY" if target.api_key else "")
         models = self._watcher.models_asked()
-        run += f" --model {shlex.quote(models[0])}" if models else ""
-        for purpose, path in steps.items():
+        steps = [(f"Test {path.stem}'s settings", path, models.get(path.stem)) for path in self._watcher.profiles]
+        if any(run.traffic and run.traffic.count > run.traffic.failed for run in recording.runs):
+            steps.append(("Replay this traffic", folder, next(iter(models.values()), None)))
+        server = without_secrets(target.url or "URL") + (" --api-key KEY" if target.api_key else "")
+        for purpose, path, model in steps:
+            run = f"{server} --model {shlex.quote(model)}" if model else server
             again = shlex.join(["perfdoctor", "compare", "--run", run, "--profile", str(path)])
             self._console.print(plain(f"{purpose} with: {again}"), style="dim")
 

@@ -60,9 +60,9 @@ class Watcher:
     def clock(self) -> float:
         return time.monotonic() - self._began
 
-    def models_asked(self) -> list[str]:
-        """Return the clients' models, on a server that has several."""
-        return [model for model in self._traffic.models.values() if model]
+    def models_asked(self) -> dict[str, str]:
+        """Return each client's model, on a server that has several."""
+        return {client: model for client, model in self._traffic.models.items() if model}
 
     def watch(self, folder: Path, seconds: float | None, on_look: OnLook) -> None:
         """Until the time is up or the server ends. The recording is whole however this returns."""

@@ -51,6 +51,13 @@ def test_swapping_models_is_loading_and_the_fix_makes_room_for_all(names):
     assert all(f"--models-max {len(names)}" in each.fix for each in result.findings)
 
 
+def test_short_loads_that_add_up_over_the_clients_are_not_harmless():
+    server = scripted_router()
+    for turn, name in enumerate("ababab"):
+        server.take(asked(name, 9 * turn, 9 * turn + 0.8, "unloaded"))
+    assert server.findings()["model-reloads"].status == "likely"
+
+
 def test_a_slow_prompt_on_a_loaded_model_is_no_load():
     assert scripted_router().take(asked("a", 0, 30, "loaded")).load_ms is None
 

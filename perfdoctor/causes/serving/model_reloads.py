@@ -32,7 +32,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     summary = f"A model was loaded again {times(count)}: {_reason(whole, why)}"
     # One load after a long pause is what a keep-alive is for.
     least = 3 * MATTERS if count == 1 and why == "expired" else MATTERS
-    if seconds and (seconds < _LEAST_S or share < least):
+    # Models that take turns spread their loads over the clients of one server.
+    of_all_clients = seconds + sum(_lost(peer.facts.activity)[0] for peer in case.peers if peer.traffic)
+    if seconds and (of_all_clients < _LEAST_S or share < least):
         return Suspicion("harmless", f"{summary}, which cost {price(whole, seconds)}", evidence, seconds=seconds)
     if not seconds and count == 1 and why == "expired":
         return Suspicion("harmless", summary, evidence)

@@ -45,7 +45,7 @@ def end_marked(variable: str, *roots: int) -> None:
             known.add(psutil.Process(pid))
     for end in (psutil.Process.terminate, psutil.Process.kill):
         deadline = time.monotonic() + _GRACE_SECONDS
-        signalled = set()
+        signalled: set[psutil.Process] = set()
         while (known := _living(known, variable)) and time.monotonic() < deadline:
             for member in known - signalled:
                 with contextlib.suppress(psutil.Error):

@@ -55,8 +55,8 @@ class RelayWatcher(Watcher):
         if self._router or self._lacks_key:
             self.relay.on_arrival = self._note_statuses
 
-    def models_asked(self) -> list[str]:
-        return [each.model for each in self.ledger.clients.all() if each.model]
+    def models_asked(self) -> dict[str, str]:
+        return {each.name: each.model for each in self.ledger.clients.all() if each.model}
 
     def _note_statuses(self, exchange: Exchange) -> None:
         """Only before a router gets a request does it show whether the request will wait for a load."""
