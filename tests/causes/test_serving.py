@@ -123,6 +123,22 @@ def cut(at):
 def test_prompts_that_are_cut_get_a_context_that_holds_them():
     found = finding("prompt-exceeds-context", load(0), cut(30), cut(60))
     assert found.status == "likely" and "OLLAMA_CONTEXT_LENGTH=12288" in found.fix
+    assert "the context of 4096," in found.summary
     assert accused(load(0), cut(30), *(request(at, at + 5) for at in range(60, 600, 10))) == []
     shifts = "slot update_slots: id  0 | task 3 | slot context shift, n_keep = 0, n_left = 511, n_discard = 255\n"
     assert finding("prompt-exceeds-context", 4 * shifts).open_reason
+
+
+@pytest.mark.parametrize("has_runner", [True, False])
+@pytest.mark.parametrize(
+    ("context", "slots", "limit", "keep"),
+    [(4096, 1, 2051, 5), (4096, 2, 2050, 4), (32768, 1, 16396, 24), (4096, 1, 4095, 4)],
+)
+def test_the_length_that_ollama_cuts_down_to_is_not_its_context(context, slots, limit, keep, has_runner):
+    command = f"/lib/llama-server --model /m/sha256-aa --port 4000 -c {context * slots} -np {slots}"
+    started = said(0, f'msg="starting llama-server" cmd="{command}"', "llama_server")
+    line = f'msg="truncating input prompt" limit={limit} prompt=90000 keep={keep} new={limit}'
+    cuts = [said(at, line, "llama_server") + request(at, at + 9) for at in (30, 60)]
+    summary = finding("prompt-exceeds-context", started if has_runner else "", *cuts).summary
+    assert f"the context of {context}" in summary
+    assert ("about half" in summary) == (limit != context - 1)

@@ -3,10 +3,12 @@ from perfdoctor.causes.evidence.cores import plural
 from perfdoctor.causes.evidence.slots import context_a_client, shares_of_context
 from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, times
 from perfdoctor.causes.evidence.vram import kv_mib, size, spare_mib
+from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
 
 _STEP = 4096
 _FEWEST_SHIFTS = 3
+_HALVED_BELOW = 0.6  # of the context
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -23,6 +25,7 @@ def detect(case: Case) -> Suspicion | None:
     if cut:
         longest = f" of up to {activity.longest_prompt} tokens" if activity.longest_prompt > limit else ""
         summary = f"{plural(cut, 'prompt')}{longest} did not fit the context" + f" of {limit}" * bool(limit)
+        summary += " (Ollama keeps about half of that)" if _is_halved(activity) else ""
     else:
         summary = f"The context was full {times(shifts or trimmed)}, and older text was dropped"
     seldom = max(cut, shifts, trimmed) < MATTERS * activity.requests and not case.run.asked
@@ -42,6 +45,11 @@ def detect(case: Case) -> Suspicion | None:
         _memory(case, wanted * slots),
         None if sure else "a log of several turns, to see whether it happens on each",
     )
+
+
+def _is_halved(activity: Activity) -> bool:
+    """Only Ollama's log tells how many tokens of a cut prompt were kept."""
+    return 0 < activity.cut.tokens < _HALVED_BELOW * activity.cut_to * activity.cut.count
 
 
 def _memory(case: Case, context: int) -> str:

@@ -2,6 +2,7 @@
 
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, fields, integer, rule
+from perfdoctor.settings.dialects.ollama import runs_llama_server
 
 _TASK = rf"id (\d{{1,4}}) \| task ({INT}) \|"
 _OLD_TASK = rf"(?:id_slot|slot_id)=(\d{{1,4}}) (?:id_task|task_id)=({INT})"
@@ -116,13 +117,36 @@ def _idle(load: ModelLoad, found: Match) -> None:
     rf"input truncated.{{0,80}}?n_ctx ?= ?(?P<limit>{INT})(?:.{{0,80}}n_prompt_tokens = (?P<prompt>{INT}))?",
 )
 @rule("exceeds", rf"request \((?P<prompt>{INT}) tokens\) exceeds the available context size \((?P<limit>{INT}) tokens")
-@rule("truncating", rf'truncating input prompt" limit=(?P<limit>{INT}) prompt=(?P<prompt>{INT})')
 @rule("exceeds", rf'input exceeds context length" prompt=(?P<prompt>{INT}) limit=(?P<limit>{INT})')
 def _too_long(load: ModelLoad, found: Match) -> None:
+    _count_cut(load, int(found["limit"]), int(found["prompt"] or 0))
+
+
+@rule("truncating", rf'truncating input prompt" limit=({INT}) prompt=({INT})(?: keep=({INT}))?')
+def _cut_by_ollama(load: ModelLoad, found: Match) -> None:
+    """Its own runners log the context as the limit. Over llama-server it logs the length that is left."""
+    limit, facts = int(found[1]), load.facts
+    context = limit
+    if "source=llama_server.go" in found.string or runs_llama_server(facts):
+        context = (facts.n_ctx or 0) // (facts.n_parallel or 1)
+        if not limit <= context <= 2 * limit:
+            context = _context_before_cut(limit, int(found[3] or 0))
+    _count_cut(load, context, int(found[2]), kept=limit)
+
+
+def _context_before_cut(limit: int, keep: int) -> int:
+    """Ollama keeps the first `keep` tokens and half of the rest, or in some versions all but one of the context."""
+    if (limit + 1) % 256 == 0:
+        return limit + 1
+    doubled = 2 * limit - min(keep, limit)
+    return doubled - doubled % 2
+
+
+def _count_cut(load: ModelLoad, context: int, prompt: int, kept: int = 0) -> None:
     activity = load.activity
-    activity.cut.add()
-    activity.cut_to = max(activity.cut_to, int(found["limit"]))
-    activity.longest_prompt = max(activity.longest_prompt, int(found["prompt"] or 0))
+    activity.cut.add(tokens=kept)
+    activity.cut_to = max(activity.cut_to, context)
+    activity.longest_prompt = max(activity.longest_prompt, prompt)
 
 
 @rule(
