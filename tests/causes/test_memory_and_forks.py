@@ -3,7 +3,7 @@
 import pytest
 
 from tests.causes.logged import WHOLE, cache, cuda, flagged, offloaded, pasted, quiet, tried
-from tests.logs.served import accused, finding, said
+from tests.logs.served import accused, config, finding, said
 
 DROPPED = 'msg="dropping integrated GPU; to enable, set OLLAMA_IGPU_ENABLE=1" id=0 description="AMD Radeon 780M"'
 PART = offloaded(12, CPU=3000, CUDA0=1600)
@@ -27,7 +27,7 @@ def test_an_integrated_gpu_is_missed_only_when_no_other_remains():
         ("NVIDIA driver too old", "Update the NVIDIA driver"),
         ("AMD driver is too old", "Update the AMD driver"),
         ("skipping CUDA device", "no code for the card"),
-        ("dropping ROCm device", "OLLAMA_VULKAN=1"),
+        ("dropping ROCm device", "Vulkan on already"),
         ("llama-server GPU discovery watchdog timed out", "in time"),
     ],
 )
@@ -35,6 +35,26 @@ def test_each_of_ollamas_failures_has_its_advice(text, advice):
     line = said(0, f'msg="{text}"', "runner")
     assert advice in finding("gpu-init-failed", line, found_at_start("cpu")).fix
     assert accused(line, found_at_start("Vulkan")) == []
+
+
+@pytest.mark.parametrize(
+    "sign", [said(0, 'msg="amdgpu is not supported"', "amd_linux"), said(0, "HSA_OVERRIDE_GFX_VERSION=10.3.0")]
+)
+@pytest.mark.parametrize(
+    ("version", "variables", "advice"),
+    [
+        ("0.32.15", {}, "Vulkan on already"),
+        ("0.32.15", {"VULKAN": "true"}, "Vulkan on already"),
+        ("0.32.15", {"VULKAN": "false"}, "OLLAMA_VULKAN=1"),
+        ("0.24.0", {"VULKAN": "false"}, "OLLAMA_VULKAN=1"),
+        ("0.24.0", {"VULKAN": "true"}, "Vulkan on already"),
+        ("0.11.4", {}, "update Ollama"),
+    ],
+)
+def test_vulkan_is_turned_on_only_where_it_is_off(sign, version, variables, advice):
+    fix = finding("gpu-init-failed", config(version=version, **variables), sign, found_at_start("cpu")).fix
+    assert advice in fix
+    assert ("OLLAMA_VULKAN=1" in fix) == (advice == "OLLAMA_VULKAN=1")
 
 
 def test_no_layers_on_request_is_no_missing_library():

@@ -1,9 +1,13 @@
+from typing import Literal
+
 from perfdoctor.causes.cause import Case, Cause, Suspicion
 from perfdoctor.causes.evidence.offload import GPU_BACKENDS, has_gpu
 from perfdoctor.causes.evidence.smi import used_and_total
 from perfdoctor.logs.rules.signs.backends import Reason
 from perfdoctor.record.change import Change
+from perfdoctor.settings.dialects.ollama_options import RUNS_LLAMA_SERVER, release
 
+_HAS_VULKAN = (0, 12, 11)
 _HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
 _ADVICE: dict[Reason, str] = {
     "timeout": "The driver did not answer in time: keep it awake with sudo nvidia-smi -pm 1, and restart the server",
@@ -12,8 +16,7 @@ _ADVICE: dict[Reason, str] = {
     "stub": "A stub libcuda was loaded: take its stubs folder off LD_LIBRARY_PATH, and install the driver",
     "old-driver": "Update the NVIDIA driver, or use a build or image made for an older CUDA",
     "mismatch": "The driver's library and kernel module differ: reboot",
-    "amd-card": "Use the Vulkan backend (OLLAMA_VULKAN=1 in Ollama), or set HSA_OVERRIDE_GFX_VERSION "
-    "to a supported relative",
+    "amd-card": "Use the Vulkan backend, or set HSA_OVERRIDE_GFX_VERSION to a supported relative",
     "ROCm": "Join the render and video groups, give a container /dev/kfd and /dev/dri, and match the ROCm version",
     "Vulkan": "Install the GPU's Vulkan driver, and check that vulkaninfo lists the card",
     "Metal": "Reinstall, so that the Metal shaders match the library and lie beside it",
@@ -35,6 +38,8 @@ def detect(case: Case) -> Suspicion | None:
     wanted = facts.gpu_layers or facts.layers_offloaded or case.log.cannot_offload or (host and host.gpus)
     advice = next((text for reason, text in _ADVICE.items() if reason in reasons), None)
     advice = advice or "Check that nvidia-smi works where the engine runs; a container needs --gpus all"
+    if facts.host_app == "ollama" and "Vulkan backend" in advice:
+        advice += f". {_way_to_vulkan(case)}"
     newest = next((gpu.cuda_version for gpu in host.gpus if gpu.cuda_version), None) if host else None
     return Suspicion(
         "likely" if wanted or not found_nothing else "possible",
@@ -57,8 +62,10 @@ def _hidden_from_ollama(case: Case) -> Suspicion | None:
         return Suspicion("possible", summary, [line, *log.ollama_found_none[:1]], 0.8, [Change(env={name: None})])
     if log.amd_override and log.ollama_found_none:
         summary = "Ollama is set up for an AMD GPU, and found none"
-        evidence, vulkan = log.amd_override[:1] + log.ollama_found_none[:1], Change(env={"OLLAMA_VULKAN": "1"})
-        return Suspicion("possible", summary, evidence, 0.8, [vulkan], f"Or for ROCm: {_ADVICE['ROCm']}")
+        evidence, rocm = log.amd_override[:1] + log.ollama_found_none[:1], f"Or for ROCm: {_ADVICE['ROCm']}"
+        if _vulkan_of(case) == "off":
+            return Suspicion("possible", summary, evidence, 0.8, [Change(env={"OLLAMA_VULKAN": "1"})], rocm)
+        return Suspicion("possible", summary, evidence, 0.8, advice=f"{_way_to_vulkan(case)}. {rocm}")
     # With no room on the card, it runs on the CPU by choice.
     used, total = used_and_total(case) or (0, 1)
     busy = used > total / 2 or any(each.kind == "engine" or each.mib > 2048 for each, _ in log.gpu_processes)
@@ -72,6 +79,27 @@ def _hidden_from_ollama(case: Case) -> Suspicion | None:
             settle="the start of the server's log with OLLAMA_DEBUG=1, which gives the reason",
         )
     return None
+
+
+def _vulkan_of(case: Case) -> Literal["on", "off", "absent", "unknown"]:
+    """Return the state of Ollama's Vulkan backend. Its log prints the variable with the default of that version."""
+    version = release(case.facts.host_version)
+    if () < version < _HAS_VULKAN:
+        return "absent"
+    if setting := case.facts.host_settings.get("OLLAMA_VULKAN"):
+        return "off" if setting.lower() in ("0", "false", "f") else "on"
+    if not version:
+        return "unknown"
+    return "on" if version >= RUNS_LLAMA_SERVER else "off"
+
+
+def _way_to_vulkan(case: Case) -> str:
+    return {
+        "on": f"Ollama has Vulkan on already. {_ADVICE['Vulkan']}",
+        "off": "For Vulkan, set OLLAMA_VULKAN=1 for the server",
+        "absent": "For Vulkan, update Ollama",
+        "unknown": "Ollama has Vulkan on from 0.30, and needs OLLAMA_VULKAN=1 before that",
+    }[_vulkan_of(case)]
 
 
 def _no_device_listed(case: Case) -> Suspicion | None:

@@ -187,6 +187,11 @@ def _gpu(load: ModelLoad, found: Match) -> None:
         )
 
 
+@rule("dropping", r'msg="dropping (?:ROCm device|integrated GPU)')
+def _dropped_since_0_30(load: ModelLoad, found: Match) -> None:
+    load.hint("host_version", "0.30+")
+
+
 @rule("system", r'msg="system memory" total="([^"]{1,20})"', Stage.START)
 def _memory(load: ModelLoad, found: Match) -> None:
     load.set("ram_mib", size_in(found[1]))
