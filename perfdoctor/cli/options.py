@@ -28,7 +28,9 @@ Budget = Annotated[
 ]
 NoEarlyStop = Annotated[bool, typer.Option("--no-early-stop", help="Spend the whole budget on precision.")]
 NoExperiments = Annotated[bool, typer.Option("--no-experiments", help="Skip the proof step.")]
-Evict = Annotated[bool, typer.Option("--evict", help="Let Ollama unload other models to load the measured one.")]
+Evict = Annotated[
+    bool, typer.Option("--evict", help="Measure Ollama itself, even if that unloads or reloads its models.")
+]
 OneAtATime = Annotated[
     bool | None,
     typer.Option("--one-at-a-time/--side-by-side", help="How engines are loaded. Default: together if they fit."),

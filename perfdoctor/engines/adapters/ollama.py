@@ -1,7 +1,6 @@
 """Ollama, by its native API: a server of perfdoctor's own over the user's store, or the user's server as it is."""
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +12,7 @@ from perfdoctor.engines.engine import Engine, OnPhase, Request
 from perfdoctor.engines.http.completions import in_phases
 from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.ollama.client import Client
-from perfdoctor.engines.ollama.server import PLATFORMS, home_for, logged_loads, runners_of
+from perfdoctor.engines.ollama.server import PLATFORMS, blob_of, home_for, logged_loads, runners_of
 from perfdoctor.engines.ollama.session import Session
 from perfdoctor.engines.ollama.told import facts_of_session
 from perfdoctor.engines.process import tree
@@ -136,7 +135,7 @@ class RunningOllama(Engine):
     def _last_load(self) -> Run:
         """Its log holds every model's loads, and the journal is slow to read."""
         if self._logged is None and self._session:
-            blob = re.split(r"[\\/]", self._session.shown.weights or "?")[-1]
+            blob = blob_of(self._session.shown.weights) or "?"
             ours = [run for run in logged_loads(self._server) if (run.facts.model_path or "").endswith(blob)]
             self._logged = ours[-1] if ours else Run("", "log")
         return self._logged or Run("", "log")

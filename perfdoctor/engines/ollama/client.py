@@ -12,6 +12,7 @@ from perfdoctor.engines.ollama.names import Listed, same
 
 _SECONDS = 10
 _UNLOAD_SECONDS = 30
+LEAVING_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Loaded:
     size_vram: int = 0
     context: int | None = None  # of one slot
     expires_in: float | None = None  # seconds, by this machine's clock
+    expires_at: str | None = None  # as the server prints it
+
+    @property
+    def is_leaving(self) -> bool:
+        """Further in the past, the stamp is that of a model that is still loading, or of a clock that is off."""
+        return self.expires_in is not None and -LEAVING_SECONDS < self.expires_in <= 0.01
 
 
 @dataclass
@@ -60,6 +67,7 @@ class Client:
                 typed(row, "size_vram", int) or 0,
                 typed(row, "context_length", int) or None,
                 _seconds_until(typed(row, "expires_at", str)),
+                typed(row, "expires_at", str),
             )
             for row in self._models("/api/ps")
         ]

@@ -98,7 +98,8 @@ def _on_server(command: Command, name: str | None, version: str) -> Command:
     client = Client(Wire(command.url, command.api_key))
     chosen = choose(name, client.installed(), [each.name for each in client.loaded()])
     notes = [] if name else [f"No model was named, so Ollama runs {chosen}."]
-    server, shown = describe_server(command.url, command.pid, command.log_path), client.show(chosen)
+    shown = client.show(chosen)
+    server = describe_server(command.url, command.pid, command.log_path, shown.weights if shown else None)
     weights = shown.weights if shown and server.shares_our_files and os.access(shown.weights or "", os.R_OK) else None
     program = server.program if server.program and os.access(server.program, os.X_OK) else _program(command)
     if not weights:

@@ -17,13 +17,15 @@ import psutil
 from perfdoctor.engines.http.urls import is_local
 from perfdoctor.engines.process import tree
 from perfdoctor.engines.process.output import HEAD_BYTES
+from perfdoctor.logs.ollama_starts import ServerStart, last_server_start
 from perfdoctor.logs.read import read_log
+from perfdoctor.logs.text.plain import blocks, plain
 from perfdoctor.probes.kernel_files import raw
 from perfdoctor.probes.programs import output_of
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.command import HostServer
-from perfdoctor.settings.dialects.ollama_options import DEFAULT_ADDRESS
+from perfdoctor.settings.dialects.ollama_options import DEFAULT_ADDRESS, RUNS_LLAMA_SERVER, release
 from perfdoctor.settings.environment import bearing_on_speed, of_ollama
 from perfdoctor.settings.programs import is_ollama
 
@@ -31,8 +33,20 @@ PLATFORMS: dict[str, Literal["linux", "windows", "macos"]] = {"linux": "linux", 
 _APP_PROGRAMS = ("/Applications/Ollama.app/Contents/Resources/ollama", r"%LOCALAPPDATA%\Programs\Ollama\ollama.exe")
 _APP_LOGS = {"darwin": "~/.ollama/logs/server.log", "win32": r"%LOCALAPPDATA%\Ollama\server.log"}
 _LOG_LINES, _LOG_BYTES = "20000", 8 << 20
-# Its log prints these for a variable that is not set.
-_UNSET = ("false", "0")
+# Its log prints every variable. These are the values of those that are not set, where that is not empty.
+_UNSET = {
+    "OLLAMA_CONTEXT_LENGTH": "0",
+    "OLLAMA_DEBUG": "INFO",
+    "OLLAMA_FLASH_ATTENTION": "false",
+    "OLLAMA_GPU_OVERHEAD": "0",
+    "OLLAMA_LOAD_TIMEOUT": "5m0s",
+    "OLLAMA_MAX_LOADED_MODELS": "0",
+    "OLLAMA_MAX_QUEUE": "512",
+    "OLLAMA_MULTIUSER_CACHE": "false",
+    "OLLAMA_NEW_ENGINE": "false",
+    "OLLAMA_NUM_PARALLEL": "0",
+    "OLLAMA_SCHED_SPREAD": "false",
+}
 
 
 def find_program() -> str | None:
@@ -60,10 +74,15 @@ def servers() -> list[psutil.Process]:
     return found
 
 
+def blob_of(weights: str | None) -> str:
+    """Return the file's name from a path of any system, or nothing if there is no path."""
+    return re.split(r"[\\/]", weights or "")[-1]
+
+
 def runners_of(pid: int, weights: str | None) -> list[psutil.Process]:
     """The processes that run this model, and last the server. A runner's line names its model's file, if any."""
     members = tree.members(pid)
-    blob, found = re.split(r"[\\/]", weights or "")[-1], []
+    blob, found = blob_of(weights), []
     for child in members[1:]:
         with contextlib.suppress(psutil.Error):
             line = " ".join(child.cmdline())
@@ -71,8 +90,11 @@ def runners_of(pid: int, weights: str | None) -> list[psutil.Process]:
     return [*found, *members[:1]]
 
 
-def describe_server(url: str, pid: int | None = None, log: str | None = None) -> HostServer:
-    """What cannot be seen from here stays unknown: another user's process shows no variables, nor a remote one."""
+def describe_server(url: str, pid: int | None = None, log: str | None = None, weights: str | None = None) -> HostServer:
+    """What cannot be seen from here stays unknown: another user's process shows no variables, nor a remote one.
+
+    `weights` is the file of the model that is to be measured, if there is one.
+    """
     server = HostServer(url, log_file=log)
     if is_local(url) or pid:
         server.platform = PLATFORMS.get(sys.platform)
@@ -85,10 +107,21 @@ def describe_server(url: str, pid: int | None = None, log: str | None = None) ->
         app_log = os.path.expandvars(os.path.expanduser(_APP_LOGS.get(sys.platform, "")))
         if server.launcher is None and port == urlsplit(DEFAULT_ADDRESS).port and os.path.isfile(app_log):
             server.log_file = server.log_file or app_log
-    if not server.variables_known and (runs := logged_loads(server)) and (told := runs[-1].facts.host_settings):
-        server.variables = {name: value for name, value in of_ollama(told).items() if value not in _UNSET}
-        server.variables_known = True
+    if not server.variables_known and (start := logged_start(server)).variables:
+        _set_variables(server, _variables_set(start, blob_of(weights)))
     return server
+
+
+def _variables_set(start: ServerStart, blob: str) -> dict[str, str]:
+    """Return the logged variables without those that only show a default."""
+    runs_llama_server = release(start.version) >= RUNS_LLAMA_SERVER
+    unset = _UNSET | {"OLLAMA_VULKAN": "true" if runs_llama_server else "false"}
+    variables = {name: value for name, value in start.variables.items() if value != unset.get(name)}
+    # Off and automatic are both logged as false, so a runner must tell. Before llama-server it depends on the model.
+    runner = start.last_runner("" if runs_llama_server else blob or "?")
+    if runner and runner.flash_attn_off:
+        variables.setdefault("OLLAMA_FLASH_ATTENTION", "0")
+    return variables
 
 
 def log_bytes(server: HostServer) -> bytes:
@@ -100,6 +133,12 @@ def log_bytes(server: HostServer) -> bytes:
         file.seek(max(file.tell(), file.seek(0, 2) - _LOG_BYTES))
         return head + file.read(_LOG_BYTES)
     return b""
+
+
+def logged_start(server: HostServer) -> ServerStart:
+    with contextlib.suppress(UserError):
+        return last_server_start("".join(map(plain, blocks(io.BytesIO(log_bytes(server)), "Ollama's log"))))
+    return ServerStart()
 
 
 def logged_loads(server: HostServer) -> list[Run]:

@@ -11,7 +11,7 @@ from typing import Any
 from perfdoctor.engines.chunks import rate
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.http.wire import Reply
-from perfdoctor.engines.ollama.client import Client, Loaded, Shown, typed
+from perfdoctor.engines.ollama.client import LEAVING_SECONDS, Client, Loaded, Shown, typed
 from perfdoctor.engines.ollama.names import choose
 from perfdoctor.engines.ollama.replies import Lines, read_lines
 from perfdoctor.engines.process.failure import context_exceeded
@@ -25,7 +25,6 @@ from perfdoctor.settings.dialects.request import request_for
 Failure = Callable[[str], EngineError]
 _LACKS = ("grammar", "dry_multiplier", "logit_bias", "samplers", "mirostat", "xtc_probability")
 _TAKES_LOCAL = (0, 18)
-_LEAVING_SECONDS = 2.0
 # A prompt that took this share of the time of a new one was read again, whatever it shares with the last.
 _READ_AGAIN = 0.8
 
@@ -133,12 +132,12 @@ class Session:
 
     def _why_unloaded(self) -> Unload | None:
         """`load_duration` is no proof of a load, so the list of loaded models is asked between requests."""
-        ends = time.monotonic() + _LEAVING_SECONDS
-        while (now := self.client.find_loaded(self.name)) and _is_leaving(now) and time.monotonic() < ends:
+        ends = time.monotonic() + LEAVING_SECONDS
+        while (now := self.client.find_loaded(self.name)) and now.is_leaving and time.monotonic() < ends:
             time.sleep(0.01)
         before, self.loaded = self.loaded, now or self.loaded
         if now is None:
-            return "expired" if before is None or _is_leaving(before) or not self.client.loaded() else "evicted"
+            return "expired" if before is None or before.is_leaving or not self.client.loaded() else "evicted"
         if before and before.context and now.context and before.context != now.context:
             # Another client has had it loaded with its own context, and this request changes it back.
             self.activity.contexts, self.loaded = sorted({*self.activity.contexts, before.context, now.context}), before
@@ -185,11 +184,6 @@ class Session:
             words = lines.error or " ".join(reply.text[:200].split())
             return self._failure(f"it answered with an error (HTTP {reply.status}): {words}")
         return self._failure(reply.broken or f"the stream broke off after {len(lines.chunks)} chunks")
-
-
-def _is_leaving(model: Loaded) -> bool:
-    """Further in the past, the stamp is that of a model that is still loading, or of a clock that is off."""
-    return model.expires_in is not None and -_LEAVING_SECONDS < model.expires_in <= 0.01
 
 
 def _is_too_long(text: str) -> bool:

@@ -14,6 +14,11 @@ _WORK = r"api/(?:chat|generate|embed\w{0,5})|v1/(?:chat/completions|completions|
 _MODEL = re.compile(r"\b(?:model|modelPath)=\"?([^\s\"]{1,400})")
 
 
+def keep_alive_seconds(text: str) -> float:
+    """Read a value of OLLAMA_KEEP_ALIVE."""
+    return float("inf") if text.startswith("-") else seconds_in(text) or integer(text) or 0
+
+
 def _model_in(found: Match) -> str:
     named = _MODEL.search(found.string)
     return named[1].replace("\\\\", "\\") if named else ""
@@ -28,9 +33,7 @@ def _config(load: ModelLoad, found: Match) -> None:
         read_platform(load, store[1])
     scheduler, keep_alive = load.scheduler, given.get("OLLAMA_KEEP_ALIVE", "5m")
     scheduler.restart()
-    scheduler.keep_alive_s = (
-        float("inf") if keep_alive.startswith("-") else seconds_in(keep_alive) or integer(keep_alive) or 0
-    )
+    scheduler.keep_alive_s = keep_alive_seconds(keep_alive)
 
 
 @rule("Listening", r"Listening on \S{1,80} \(version (\d{1,2}\.\d{1,3}\.\d{1,3})")
