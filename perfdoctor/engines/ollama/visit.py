@@ -61,7 +61,8 @@ class OllamaVisit:
             for note in command.notes:
                 self._note(note)
             if command.hosted and (model := command.hosted.name) and (loan := self._loan_for(command)):
-                plan.commands[name] = self._placed(command, loan, model) if command.url else command
+                as_held = self._with_held_options(command, loan, model)
+                plan.commands[name] = self._placed(as_held, loan, model) if command.url else as_held
                 self._check_room(loan, model)
 
     def command_for(self, name: str, commands: dict[str, Command]) -> Command:
@@ -107,21 +108,33 @@ class OllamaVisit:
             self._loans[url] = Loan(client, server, self._host, self._note, self._say)
         return self._loans[url]
 
+    def _with_held_options(self, command: Command, loan: Loan, model: str) -> Command:
+        """A run of the user's server, or of its copy, has the options that the loaded model has. A flag wins."""
+        held = loan.holder_of(model)
+        if not held or not command.hosted or not command.hosted.server or not self._takes_options_of(held, command):
+            return command
+        if taken := [
+            f"{name} {as_word(value)}" for name, value in held.options.items() if name not in command.keywords
+        ]:
+            self._note(f"Your Ollama holds {model} with {', '.join(taken)}, so it is measured with the same.")
+        return replace(command, keywords=held.options | command.keywords)
+
     def _placed(self, command: Command, loan: Loan, model: str) -> Command:
         """Return the run as it is to be measured: in the user's server, or in a copy of it."""
         guests = [other.hosted for other in self._plan.commands.values() if other.hosted and other.hosted.server]
         names = {each.name for each in guests if each.server and each.server.url == loan.server.url}
         held = loan.holder_of(model)
-        if held and held.options and self._takes_options_of(held, command):
-            listed = ", ".join(f"{name} {as_word(value)}" for name, value in held.options.items())
-            self._note(f"Your Ollama holds {model} with {listed}, so it is measured with the same.")
-            command = replace(command, keywords=dict(held.options))
         # Two models of one server may share a runner or each other's room, and would then reload at every turn.
         if len(names) > 1 and command.program:
             self._note("Each of Ollama's models runs in a server of perfdoctor's own, with your server's variables.")
             return as_private(command)
         if not self._plan.evict and held and self._is_spared_by_a_copy(held, loan):
             self._note(f"A copy of your Ollama is measured, so that the loaded {held.name} stays as it is.")
+            if not held.start and same(held.name, model):
+                self._note(
+                    f"Of the options that {model} was loaded with, only the context can be read, so the copy lacks "
+                    "any num_batch, num_thread or num_gpu of a client's. The server's log tells them."
+                )
             return copy_for(command, held, self._plan.profile)
         if not self._plan.evict and not held and (victim := self._would_evict(loan, model)):
             if not command.program or not self._has_room(self._size(loan, model)):
