@@ -40,6 +40,9 @@ class Server:
     def loaded(self):
         return {row["name"]: row for row in httpx.get(f"{self.url}/api/ps", trust_env=False).json()["models"]}
 
+    def runners(self):
+        return [child.pid for child in psutil.Process(self.pid).children()]
+
 
 @contextlib.contextmanager
 def serving(store, folder, program=None, **variables):

@@ -3,8 +3,11 @@ import os
 
 import pytest
 
+from perfdoctor.demo.model import TINY_VOCAB, write_model
+from perfdoctor.measure.schedule import Schedule
 from tests.ollama_real import ollama_program, serving
 
+BLOCKS_A_STAGE = 3
 ONE_THREAD = "PARAMETER num_thread 1"
 THINKS = """{{ range .Messages }}{{ .Role }}: {{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}
 {{ end }}assistant: {{ if .Think }}<think>{{ end }}"""
@@ -14,13 +17,14 @@ THINKS = """{{ range .Messages }}{{ .Role }}: {{ if .Thinking }}<think>{{ .Think
 def store(model, tiny_model, tmp_path_factory):
     """Filled by a real Ollama, and never written to again."""
     folder = tmp_path_factory.mktemp("ollama")
-    with serving(folder / "store", folder, OLLAMA_NO_CLOUD="0") as server:
-        server.create("small:1b", model, ONE_THREAD)
-        server.create("other", tiny_model, ONE_THREAD)
-        server.create("thinker", model, ONE_THREAD, f'TEMPLATE """{THINKS}"""')
+    with serving(folder / "store", folder) as server:
+        server.create("small:1b", tiny_model, ONE_THREAD)
+        server.create("other", write_model(folder / "other.gguf", vocab=TINY_VOCAB + 64), ONE_THREAD)
+        server.create("plain", tiny_model)
+        server.create("thinker", tiny_model, ONE_THREAD, f'TEMPLATE """{THINKS}"""')
         server.create("unsorted", model, ONE_THREAD, "PARAMETER top_k 0")
-        server.create("trickle", model, ONE_THREAD, "PARAMETER num_batch 2")
-        server.create("narrow", model, ONE_THREAD, "PARAMETER num_ctx 256")
+        server.create("trickle", tiny_model, ONE_THREAD, "PARAMETER num_batch 2")
+        server.create("narrow", tiny_model, ONE_THREAD, "PARAMETER num_ctx 256")
         stub = {"model": "far", "from": "big", "remote_host": server.url, "stream": False}
         server.post("/api/create", **stub).raise_for_status()
     # A server that may prune deletes this as it starts.
@@ -33,6 +37,21 @@ def installed(request, monkeypatch):
     if request.node.get_closest_marker("engines"):
         monkeypatch.setenv("PATH", f"{ollama_program().parent}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setenv("OLLAMA_MODELS", str(request.getfixturevalue("store")))
+
+
+@pytest.fixture(autouse=True)
+def least_work(monkeypatch):
+    """In this process, each stage of a job ends after a count of slices, so no result depends on the clock."""
+    run = Schedule.run
+
+    def run_briefly(schedule, stage, after_visit):
+        remaining = stage.remaining
+        stage.remaining = lambda: remaining() if stage.blocks < BLOCKS_A_STAGE else 0.0
+        stage.until = lambda: not stage.blocks  # only runs that take turns count no blocks, and get one turn each
+        run(schedule, stage, after_visit)
+
+    monkeypatch.setattr(Schedule, "run", run_briefly)
+    monkeypatch.setattr("perfdoctor.compare.course.measure_bandwidth", lambda cores: None)
 
 
 @pytest.fixture

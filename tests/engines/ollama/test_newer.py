@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from perfdoctor.demo.install import programs_in
-from tests.cli.running import result_of, statuses
+from tests.cli.running import statuses
+from tests.engines.ollama.jobs import compared
 
 pytestmark = [pytest.mark.engines, pytest.mark.skipif(os.name == "nt", reason="the stand-in is a script")]
-
-BRIEFLY = ["--budget", 4, "--no-experiments", "--profile", "ci"]
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +29,7 @@ def test_its_settings_are_read_from_llama_servers_lines(users_server, newer, run
     if running:
         users_server(program=newer, **variables)
     line = "ollama run small:1b" if running else " ".join([*map("=".join, variables.items()), "ollama serve"])
-    result = result_of("compare", "small:1b", "--run", line, *BRIEFLY)
+    result = compared("small:1b", "--run", line)
     (run,) = result["runs"]
     assert (run["engine"], run["status"], run["gen_tokens"]) == ("ollama", "ok", 64)
     expected = {"host_version": "0.32.15", "n_parallel": 2, "n_ctx": 2048, "n_threads": 1, "repeat_penalty": 1.0}
@@ -42,6 +41,16 @@ def test_its_settings_are_read_from_llama_servers_lines(users_server, newer, run
 
 def test_its_faults_get_fixes_in_ollamas_words(users_server, newer):
     users_server(program=newer, OLLAMA_KEEP_ALIVE="0")
-    result = result_of("compare", "--run", "ollama run unsorted", *BRIEFLY)
+    result = compared("--run", "ollama run unsorted")
     fixes = {each["cause"]: each["fix"] for each in result["findings"]}
     assert "OLLAMA_KEEP_ALIVE=" in fixes["model-reloads"] and "PARAMETER top_k 40" in fixes["top-k-disabled"]
+
+
+def test_a_held_models_options_are_read_from_its_runners_command_line(users_server, newer):
+    server = users_server(program=newer)
+    server.load("small:1b", options={"num_batch": 64, "num_ctx": 1024})
+    runners = server.runners()
+    server.log.write_text("")
+    (run,) = compared("--run", "ollama run small:1b", "--evict")["runs"]
+    assert (run["facts"]["n_batch"], run["facts"]["n_ctx"]) == (64, 1024)
+    assert server.runners() == runners

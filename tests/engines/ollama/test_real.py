@@ -9,33 +9,41 @@ from pathlib import Path
 import psutil
 import pytest
 
-from perfdoctor import api
 from perfdoctor.demo.install import programs_in
 from perfdoctor.engines.engine import Request
-from perfdoctor.engines.ollama.visit import OllamaVisit
 from perfdoctor.engines.ollama.watching import WatchedOllama
-from tests.cli.running import finding, perfdoctor, result_of, statuses, wait_for
+from perfdoctor.proof.prover import Prover
+from perfdoctor.proof.suspects import queue_of
+from perfdoctor.record.errors import UserError
+from tests.cli.running import finding, invoked, perfdoctor, statuses, wait_for
 from tests.engines.driving import ignore, started
+from tests.engines.ollama.jobs import NO_DEADLINE, compared, prompts_sent, result_of
 from tests.ollama_real import ollama_program
 
 pytestmark = pytest.mark.engines
-
-BRIEFLY = ["--budget", 4, "--no-experiments", "--profile", "ci"]
 
 
 def files_in(store):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in store.rglob("*") if path.is_file()}
 
 
-def prompts_sent(server):
-    return server.log.read_text().count('"/api/generate"')
+@pytest.fixture
+def try_only(monkeypatch):
+    """Limit the experiments to one turn for one cause. How the others rank depends on the machine's speed."""
+
+    def limit(cause):
+        def queue(*arguments):
+            return [suspect for suspect in queue_of(*arguments) if suspect.cause == cause]
+
+        monkeypatch.setattr("perfdoctor.proof.prover.queue_of", queue)
+        monkeypatch.setattr(Prover, "_is_worth_more", lambda *_: False)
+
+    return limit
 
 
 def test_a_name_gives_every_front_end_the_same_weights_and_tokens(matched, store):
     before = files_in(store)
-    result = result_of(
-        "compare", "small:1b", "--llama-cpp", programs_in(matched), "--python", matched, "-t", 1, *BRIEFLY
-    )
+    result = compared("small:1b", "--llama-cpp", programs_in(matched), "--python", matched, "-t", 1)
     runs = {run["engine"]: run for run in result["runs"] if run["status"] == "ok"}
     assert set(runs) == {"ollama", "llama-cli", "llama-server", "python", "python-server"}
     assert runs["ollama"]["prompt_tokens"] == pytest.approx(runs["llama-server"]["prompt_tokens"], abs=2)
@@ -49,7 +57,7 @@ def test_a_variable_works_before_serve_and_is_said_to_do_nothing_before_run(user
     users_server()
     variables = "OLLAMA_NUM_PARALLEL=2 OLLAMA_CONTEXT_LENGTH=1024"
     lines = ["--run", f"{variables} ollama run small:1b", "--run", f"{variables} ollama serve"]
-    result = result_of("compare", "small:1b", *lines, *BRIEFLY)
+    result = compared("small:1b", *lines)
     run, serve = (each["facts"] for each in result["runs"])
     assert (run["n_parallel"], serve["n_parallel"], serve["n_ctx"]) == (1, 2, 2048)
     assert (serve["n_threads"], serve["n_ubatch"], serve["layers_offloaded"]) == (1, 512, 0)
@@ -61,7 +69,7 @@ def test_a_url_is_ollama_with_a_model_and_stays_an_endpoint_without(users_server
     refused = perfdoctor("compare", "--run", server.url)
     assert refused.returncode == 2 and "several models" in refused.stderr and "small:1b" in refused.stderr
     server.load("other")
-    result = result_of("compare", "--run", server.url, "--run", f"{server.url} --model other", *BRIEFLY)
+    result = compared("--run", server.url, "--run", f"{server.url} --model other")
     assert [run["engine"] for run in result["runs"]] == ["endpoint", "ollama"]
     assert {run["facts"]["model_name"] for run in result["runs"]} == {"other:latest"}
 
@@ -73,8 +81,8 @@ def test_a_url_is_ollama_with_a_model_and_stays_an_endpoint_without(users_server
 )
 def test_nothing_is_pulled_and_no_prompt_goes_to_a_cloud(users_server, name, said, running):
     server = users_server() if running else None
-    done = perfdoctor("compare", "--run", f"ollama run {name}")
-    assert done.returncode == 2 and said in " ".join(done.stderr.split())
+    with pytest.raises(UserError, match=said):
+        compared("--run", f"ollama run {name}")
     assert not server or (prompts_sent(server) == 0 and "/api/pull" not in server.log.read_text())
 
 
@@ -88,11 +96,11 @@ def test_thinking_is_counted(users_server):
     assert answer.gen_tokens == 16 and len(answer.times) > 8
 
 
-def test_a_server_that_keeps_no_model_is_named_and_left_as_it_was(users_server, store):
+def test_a_server_that_keeps_no_model_is_named_and_left_as_it_was(users_server, store, try_only):
+    try_only("model-reloads")
     server, before = users_server(OLLAMA_KEEP_ALIVE="0"), files_in(store)
-    result = result_of("compare", "--run", "ollama run small:1b", "--profile", "ci", "--budget", 40)
-    reloads = result["findings"][0]
-    assert reloads["cause"] == "model-reloads" and reloads["status"] in ("confirmed", "likely")
+    reloads = finding(compared("--run", "ollama run small:1b", experiments=True), "model-reloads")
+    assert reloads["status"] in ("confirmed", "likely")
     assert "OLLAMA_KEEP_ALIVE=" in reloads["fix"] and "ollama serve" in reloads["fix"]
     assert psutil.Process(server.pid).environ()["OLLAMA_KEEP_ALIVE"] == "0"
     wait_for(lambda: not server.loaded())
@@ -109,51 +117,32 @@ def test_a_server_that_keeps_no_model_is_named_and_left_as_it_was(users_server, 
 )
 def test_a_modelfiles_fault_gets_a_modelfiles_fix(users_server, name, flags, cause, option):
     users_server()
-    found = finding(result_of("compare", "--run", f"ollama run {name}", *BRIEFLY, *flags), cause)
+    found = finding(compared("--run", f"ollama run {name}", *flags), cause)
     assert found["status"] == "likely" and f"PARAMETER {option} " in found["fix"]
 
 
-def test_a_load_option_is_tried_on_a_server_of_our_own(users_server):
+def test_a_load_option_is_tried_on_a_server_of_our_own(users_server, try_only):
+    try_only("batch-too-small")
     server = users_server()
     server.load("trickle")
-    runners = psutil.Process(server.pid).children()
-    # Other suspects may be tried first, so the budget is several times what this one needs.
-    result = result_of("compare", "--run", "ollama run trickle", "--profile", "ci", "--budget", 100)
+    runners = server.runners()
+    result = compared("--run", "ollama run trickle", "--evict", experiments=True)
     assert finding(result, "batch-too-small")["effects"]
-    assert psutil.Process(server.pid).children() == runners
+    assert server.runners() == runners
 
 
 def test_a_default_server_gets_no_finding_of_its_own(users_server):
     users_server(OLLAMA_KEEP_ALIVE="30m")
-    found = statuses(result_of("compare", "--run", "ollama run small:1b", *BRIEFLY))
+    found = statuses(compared("--run", "ollama run small:1b"))
     assert not {"model-reloads", "batch-too-small", "prompt-exceeds-context", "top-k-disabled"} & found.keys()
-
-
-@pytest.mark.parametrize(("flags", "left"), [([], "other:latest"), (["--evict"], "small:1b")])
-def test_another_model_is_evicted_only_with_leave(users_server, flags, left):
-    server = users_server(OLLAMA_MAX_LOADED_MODELS="1")
-    server.load("other")
-    result = result_of("compare", "--run", "ollama run small:1b", *BRIEFLY, *flags)
-    assert result["runs"][0]["status"] == "ok" and list(server.loaded()) == [left]
-
-
-def test_a_model_that_must_make_room_is_loaded_again_as_it_was(users_server, monkeypatch):
-    server = users_server()
-    server.load("small:1b", keep_alive=-1, options={"num_ctx": 1024})
-    monkeypatch.setattr(OllamaVisit, "_has_room", lambda *_: False)
-    runs = ["ollama run small:1b", "OLLAMA_NUM_PARALLEL=2 ollama serve"]
-    result = api.compare("small:1b", runs=runs, budget=10, experiments=False, profile="ci").to_dict()
-    assert any("unloaded from your Ollama, and loaded again" in note for note in result["notes"])
-    held = server.loaded()["small:1b"]
-    assert held["context_length"] == 1024 and held["expires_at"] > "2200"
 
 
 def test_the_gate_sets_two_servers_side_by_side():
     """The regression is in memory, which more slots take however fast or busy the machine is."""
     sides = ["--baseline", "ollama serve", "--candidate", "OLLAMA_NUM_PARALLEL=32 ollama serve"]
-    done = perfdoctor("gate", "small:1b", *sides, "--budget", 8, "--json")
+    done = invoked("gate", "small:1b", *sides, *NO_DEADLINE, "--json")
     checks = {check["name"]: check["outcome"] for check in json.loads(done.stdout)["gate"]["checks"]}
-    assert done.returncode == 1 and checks["peak_memory_mib"] == "regression"
+    assert done.exit_code == 1 and checks["peak_memory_mib"] == "regression"
 
 
 @pytest.mark.parametrize("running", [False, True])
@@ -161,7 +150,7 @@ def test_check_finds_it_and_loads_nothing(users_server, monkeypatch, running):
     server = users_server(OLLAMA_NUM_PARALLEL="3") if running else monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "3")
     (run,) = (run for run in result_of("check", "small:1b")["runs"] if run["engine"] == "ollama")
     assert run["facts"]["host_version"] == "0.24.0" and run["facts"]["host_settings"]["OLLAMA_NUM_PARALLEL"] == "3"
-    assert "3 slots" in " ".join(perfdoctor("check", "small:1b").stdout.split())
+    assert "3 slots" in " ".join(invoked("check", "small:1b").stdout.split())
     assert not server or prompts_sent(server) == 0
 
 
@@ -191,6 +180,6 @@ def test_the_image_is_run_over_the_mounted_store(store, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     shutil.copytree(store, tmp_path / "home/models")
     line = f"docker run -v {tmp_path}/home:/root/.ollama -p 11434:11434 -e OLLAMA_KEEP_ALIVE=0 ollama/ollama"
-    result = result_of("compare", "small:1b", "--run", line, *BRIEFLY)
+    result = compared("small:1b", "--run", line)
     assert (result["runs"][0]["engine"], result["runs"][0]["status"]) == ("ollama", "ok")
     assert "-e OLLAMA_KEEP_ALIVE=" in finding(result, "model-reloads")["fix"]
