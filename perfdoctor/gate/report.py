@@ -18,7 +18,8 @@ def gate_report(
     result = diagnose(shown)
     verdict = decide(shown, rules, seconds, not stopped_early, result.findings)
     # From the original: two libraries in two home folders look alike once the names are gone.
-    verdict.warnings = [private_text(text) for text in [*(known or []), *warnings(recording, rules, verdict)]]
+    warned = [*(known or []), *warnings(recording, rules, verdict)]
+    verdict.warnings = [private_text(text, recording) for text in warned]
     judged = {check.comparison.metric: check.comparison for check in verdict.checks if check.comparison}
     result.comparisons = [*judged.values(), *(each for each in result.comparisons if each.metric not in judged)]
     result.verdict = headline(verdict)

@@ -2,7 +2,7 @@
 
 import re
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfdoctor.logs.commands import find_command
 from perfdoctor.logs.model_load import Stage
@@ -39,14 +39,13 @@ _TROUBLE = _words(
 )
 _ABOUT_USER_TEXT = _words(
     "prompt input eval last embd_inp tokens system_prompt Input Output metadata request response example_format"
-    " chat_example chat_template token to_send message content old new server_config"
+    " chat_example chat_template token to_send message content old new raw string text thinking TRACE"
 )
 _USER_TEXT = re.compile(
-    r"(?:main|input|eval|last|embd_inp|tokens|prompt|system_prompt|Input|Output): (?:prompt: |[\"'\[{])|Model metadata"
-    r"|^server_config"
+    r"(?:main|input|eval|last|embd_inp|tokens|prompt|system_prompt|Input|Output): (?:prompt: |[\"'\[{])|Model metadata: \{"
     r"|srv +log_server_r: re(?:quest: +[{\[]|sponse)|example_format|chat_example|chat_template|next token:|to_send"
     r"|[Pp]ars(?:ed|ing) (?:chat |partial )?(?:message|input)|prompt token +\d"
-    r"| (?:prompt|content|response)=\"|: +(?:old|new): "
+    r"| (?:prompt|content|response|raw|string|text|thinking)=\"|[:|] +(?:old|new): |level=TRACE"
 )
 _BODY = re.compile(r"srv +(?:log_server_r: re(?:quest|sponse): +[\"{\[]|\w{1,20}: Parsing chat message: )")
 _OLLAMA_SERVICE = re.compile(r"\bollama(?:\[\d|(?:[-_]\d)? {1,30}\|)")
@@ -109,6 +108,13 @@ def _layout(line: str) -> Layout:
         return Layout([], start, False, False)
     for begin, end in frames.messages(line, start):
         end = min(end, begin + LONGEST)
+        if (quoted := user_text_start(line[begin:end])) is not None:
+            message, _ = _message(line[begin : begin + quoted], begin, levelled)
+            found += [replace(message, shape=None)] if message else []
+            # In a paste that lost its line breaks, other messages follow a model's template.
+            if begin == start and "chat_template" not in line[begin : begin + quoted]:
+                break
+            continue
         command = find_command(line, begin, end)
         if command:
             end = command[0]
@@ -126,6 +132,18 @@ def _layout(line: str) -> Layout:
     return Layout(found, start, loose, prose, bool(frame["stamp"]), child and slice(*child.span(1)))
 
 
+def user_text_start(message: str) -> int | None:
+    """Return where a message begins to quote a prompt, an answer or a template. Nothing after that is read."""
+    if _ABOUT_USER_TEXT.isdisjoint(words_of(message[:200])):
+        return None
+    found = _USER_TEXT.search(message, 0, 200)
+    return found.end() if found else None
+
+
+def words_of(text: str) -> list[bytes]:
+    return text.encode("utf-8", "replace").translate(_WORDS_ONLY).split()
+
+
 def _reading_order(match: tuple[Rule, int]) -> tuple[bool, int]:
     """What may begin a new load comes first, so that the line's other facts go to that load."""
     rule, at = match
@@ -135,7 +153,7 @@ def _reading_order(match: tuple[Rule, int]) -> tuple[bool, int]:
 def _message(text: str, start: int, levelled: bool) -> tuple[Message | None, bool]:
     """The message, unless there is nothing of an engine in the text, and whether it reads like a person's."""
     raw = text.encode("utf-8", "replace")
-    words = raw.translate(_WORDS_ONLY).split()
+    words = words_of(text)
     headed = bool(frames.STRONG_HEAD.match(text) or frames.WEAK_HEAD.match(text))
     if not headed and (not _PROSE.isdisjoint(words) or text.endswith("?")):
         return None, True
@@ -154,6 +172,6 @@ def _message(text: str, start: int, levelled: bool) -> tuple[Message | None, boo
     if not (technical or message.rules):
         return None, False
     message.own = any(rule.own for rule, _ in message.rules) or bool(frames.OWN_HEAD.match(text))
-    if _ABOUT_USER_TEXT.isdisjoint(words) or not _USER_TEXT.search(text, 0, 200):
+    if not text.startswith("server_config"):
         message.shape = b" ".join(_ADDRESS.sub(b"", raw[:240]).translate(None, b"0123456789.,").split())
     return message, False

@@ -10,10 +10,11 @@ from perfdoctor.logs.model_load import ModelLoad
 from perfdoctor.logs.notes import notes_on
 from perfdoctor.logs.splitter import MAX_LOADS, LoadSplitter
 from perfdoctor.logs.text.envelopes import opened
-from perfdoctor.logs.text.plain import blocks, plain
+from perfdoctor.logs.text.plain import blocks, without_controls, without_quote_marks
 from perfdoctor.logs.text.sheets import with_rows
 from perfdoctor.logs.text.sift import without_displaced_tables
 from perfdoctor.logs.text.unwrap import whole_lines
+from perfdoctor.logs.text.user_text import blocks_without_user_text
 from perfdoctor.record.activity import MOST_SPANS, Activity
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Run
@@ -74,7 +75,9 @@ def stored_activity(lines: str) -> Activity | None:
 def _loads(stream: BinaryIO, name: str) -> LoadSplitter:
     loads = LoadSplitter()
     texts = without_displaced_tables(blocks(stream, name), loads)
-    for lines in whole_lines(map(opened, with_rows(map(plain, texts)))):
+    # A chat client's prompt is also Markdown's quote mark, so those marks go last.
+    texts = map(without_quote_marks, blocks_without_user_text(map(without_controls, texts)))
+    for lines in whole_lines(map(opened, with_rows(texts))):
         loads.read(lines)
     loads.finish()
     return loads

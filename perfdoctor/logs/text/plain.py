@@ -34,6 +34,10 @@ def blocks(stream: BinaryIO, name: str) -> Iterator[str]:
 
 def plain(text: str) -> str:
     """Without colours, NULs, carriage returns, odd blanks and Markdown's quote marks."""
+    return without_quote_marks(without_controls(text))
+
+
+def without_controls(text: str) -> str:
     text = text.replace("\0", "").replace("\b", "")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -50,4 +54,8 @@ def plain(text: str) -> str:
     if "&" in text or "<br" in text:
         for entity, character in _ENTITIES.items():
             text = text.replace(entity, character)
+    return text
+
+
+def without_quote_marks(text: str) -> str:
     return _QUOTE_MARKS.sub("\n", "\n" + text)[1:] if ">" in text else text

@@ -1,6 +1,5 @@
 """The verdict as plain text for a job's log."""
 
-import os
 import re
 import shutil
 import sys
@@ -9,7 +8,7 @@ import textwrap
 from perfdoctor.record.gate import GateReport
 from perfdoctor.reports.ci import wording
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.privacy.redaction import private_text
+from perfdoctor.reports.privacy.job_log import for_job_log
 
 # A runner obeys these wherever they come from, and an engine's output can hold them.
 _RUNNER_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(##)(?=\w*\[)")
@@ -47,9 +46,7 @@ def as_text(report: GateReport, width: int | None = None) -> str:
 def aside(text: str) -> None:
     """On standard error, which is a job's log unless it is a terminal."""
     if not sys.stderr.isatty():
-        # As ~, the home folder names nobody and still leads to the file.
-        text = re.sub(rf"(?<!\S){re.escape(os.path.expanduser('~'))}(?=[/\\])", "~", text)
-        text = private_text(text, keep_folders=True)
+        text = for_job_log(text)
     print(_inert(plain(text)), file=sys.stderr)
 
 

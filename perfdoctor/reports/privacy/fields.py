@@ -1,107 +1,166 @@
-"""What may be shown of each field of a recording. A field that is not listed here is taken to hold anything."""
+"""What may be shown of each field of a recording. A field that is not listed here is taken to hold any sentence."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import is_dataclass, replace
 from functools import cache
 from typing import Any, get_args, get_type_hints
 
-from perfdoctor.record.facts import Said
+from perfdoctor.record.facts import SETTINGS, Facts, Said
+from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording
 from perfdoctor.reports.privacy.aliases import Aliases
+from perfdoctor.reports.privacy.commands import Commands
+from perfdoctor.reports.privacy.invocation import shown_invocation
+from perfdoctor.reports.privacy.kinds import BUFFER
 from perfdoctor.reports.privacy.lines import Lines
+from perfdoctor.reports.privacy.own_text import is_own_name
+from perfdoctor.reports.privacy.places import Places
+from perfdoctor.reports.privacy.public import models_of, public_text, run_names
+from perfdoctor.reports.privacy.sentences import Sentences
 from perfdoctor.reports.privacy.values import Values
-from perfdoctor.reports.privacy.words import Words
+from perfdoctor.workloads.profiles import load_profile, shipped_profiles
 
 
 def _listed(**by_class: str) -> set[tuple[str, str]]:
     return {(kind, name) for kind, names in by_class.items() for name in names.split()}
 
 
-# The model, the hardware and the versions. Their words may stand in other fields too.
+# The model, the hardware, the versions, and the stages that perfdoctor numbers.
 PUBLIC = _listed(
     Recording="version created",
-    Host="release machine python cpu_name cpu_flags",
-    Gpu="name driver cuda_version architecture pci_id",
-    Device="name compute_capability pci_id",
+    Host="system release machine python cpu_name cpu_flags",
+    Gpu="vendor name driver cuda_version architecture pci_id",
+    Device="compute_capability pci_id",
     Model="name architecture quantisation fingerprint filesystem",
-    Facts="model_name architecture quantisation commit binding_version host_version packages features flags",
+    Facts="architecture quantisation commit binding_version host_version packages features flags",
+    Load="stage",
+    Experiment="stage",
+    Attempt="stage",
 )
-_MODEL_FILES = _listed(Model="path shards", Facts="model_path draft_model")
-_PATHS_AND_SETTINGS = _MODEL_FILES | _listed(
-    Facts="library override_tensor tensor_split device", Change="wrapper", PythonProfile="hottest"
-)
-_COMMANDS = _listed(Recording="invocation", Run="command", Facts="command")
-_NAMED_VALUES = _listed(Facts="env other host_settings", Change="settings env", Profile="request", Run="varied")
-_CHATS = _listed(Profile="messages")
-_OF_A_LIBRARY = re.compile(
-    r"[\w<>.]+ \((?:\S*[/\\])?(?:(?:llama_cpp|uvicorn|\w*starlette\w*|fastapi|anyio|asyncio|numpy|pydantic\w*)"
-    r"[/\\][\w/\\]+\.py|threading\.py|lib(?:llama|ggml)[\w.-]*)(?::\d+)?\)"
+_MODEL_FILES = _listed(Model="path shards", Facts="model_path")
+_PATHS = _listed(Facts="library config_file")
+_SETTINGS = {("Facts", name) for name in SETTINGS}
+_COMMANDS = _listed(Run="command", Facts="command")
+_NAMED_VALUES = _listed(Facts="env other host_settings", Change="settings env", Run="varied")
+_LIBRARY_FRAME = re.compile(
+    r"(?P<function>[\w<>.:~]+) \((?P<folder>\S*[/\\])??(?P<file>"
+    r"(?:llama_cpp|uvicorn|(?:sse_)?starlette(?:_context)?|fastapi|anyio|asyncio|numpy|pydantic(?:_core)?)"
+    r"[/\\][\w/\\]+\.py|threading\.py|lib(?:llama|ggml|c|gomp|omp|python)[\w.-]*\.(?:so|dylib)[.\d]*)(?::\d+)?\)"
 )
 
 
 class Fields:
     def __init__(self, recording: Recording, aliases: Aliases) -> None:
-        self._words = Words(aliases, _public_text(replace(recording, slices=[], samples=[])))
-        self._values = Values(self._words)
-        self.lines = Lines(self._words, self._values)
-        self._names = {run.name: self._values.line(run.name) for run in recording.runs}
-        self._seen: dict[str, str] = {}
+        self._places = Places(aliases, models_of(recording))
+        flags = {flag for run in recording.runs for flag in run.facts.flags}
+        uuids = [gpu.uuid for gpu in (recording.host.gpus if recording.host else []) if gpu.uuid]
+        self._values = Values(aliases, self._places, flags, uuids)
+        self._commands = Commands(self._values)
+        self.names = run_names(recording, self._commands)
+        self.sentences = Sentences(self._commands, self.names)
+        self.lines = Lines(self._commands, public_text(recording, self._places))
 
     def shown(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._text(value)
+            return self.sentences.shown(value)
         if isinstance(value, list | tuple):
             return type(value)(map(self.shown, value))
         if isinstance(value, dict):
-            return {self.shown(key): self.shown(each) for key, each in value.items()}
+            return {self._key(key): self.shown(each) for key, each in value.items()}
         if is_dataclass(value) and not isinstance(value, type):
-            kind = type(value).__name__
-            held = {name: each for name in text_fields(type(value)) if (each := getattr(value, name))}
-            changed = {name: new for name, old in held.items() if (new := self._field(kind, name, old)) != old}
-            return replace(value, **changed) if changed else value
+            # A table's header is in the log, and has to be read before the rows that the facts quote.
+            names = sorted(text_fields(type(value)), key=lambda name: name != "log")
+            return replace(value, **{name: self._field(value, name) for name in names if getattr(value, name)})
         return value
 
-    def _field(self, kind: str, name: str, value: Any) -> Any:
-        field, line = (kind, name), self.lines.line
+    def _field(self, holder: Any, name: str) -> Any:
+        field, value, places = (type(holder).__name__, name), getattr(holder, name), self._places
         if field in PUBLIC:
             return value
-        if field in _PATHS_AND_SETTINGS:
-            return _each(value, self._words.masked)
+        if field in _MODEL_FILES:
+            return _each(value, places.model_path)
+        if field in _PATHS:
+            return places.path(value)
+        if field in _SETTINGS:
+            return self._values.data(name, value)
         if field in _COMMANDS:
-            return self._values.line(value)
+            return self._commands.line(value)
         if field in _NAMED_VALUES:
-            return self._values.entries(value)
-        if field in _CHATS:
-            return []
+            return self._commands.entries(value)
+        if isinstance(holder, Profile):
+            return self._of_a_profile(holder, name)
         match field:
+            case ("Recording", "invocation"):
+                return shown_invocation(value, self._commands, self.names)
             case ("Run", "log") | ("Recording", "bench_table"):
                 return self.lines.log(value)
             case ("Run", "last_lines"):
-                return list(filter(None, map(line, value)))
+                return list(filter(None, map(self.lines.line, value)))
             case ("Facts", "said"):
-                return [Said(text, each.count) for each in value if (text := line(each.text))]
+                return [Said(text, each.count) for each in value if (text := self.lines.line(each.text))]
             case ("Facts", "quotes"):
-                return {self._text(key): list(filter(None, map(line, quoted))) for key, quoted in value.items()}
-            case ("Experiment", "tried"):
-                return {self._values.line(change): gain for change, gain in value.items()}
+                return {self._key(key): self._quotes(holder, key) for key in value}
+            case ("Facts", "model_name"):
+                return places.named_model(value) if places.is_model(value) else places.path(value)
+            case ("Device", "name"):
+                return places.url(value) if holder.backend == "RPC" else value
+            case ("Buffer", "device"):
+                device, bracket, server = value.removesuffix("]").partition("[")
+                return self._values.text(BUFFER, device) + (f"[{places.url(server)}]" if bracket else "")
+            case ("Gpu", "uuid"):
+                return self._values.gpu(value)
+            case ("Change", "wrapper"):
+                return self._commands.line(" ".join(value)).split()
+            case ("PythonProfile", "hottest"):
+                return self._frame(value)
             case ("PythonProfile", "stacks"):
-                return {";".join(map(self._frame, stack.split(";"))): count for stack, count in value.items()}
+                return self._stacks(value)
         return self.shown(value)
 
-    def _text(self, text: str) -> str:
-        if text not in self._seen:
-            renamed = text
-            for old in sorted(self._names, key=len, reverse=True):
-                renamed = renamed.replace(old, self._names[old])
-            self._seen[text] = self._names.get(text) or self._words.sentence(renamed, self._names.values())
-        return self._seen[text]
+    def _key(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return key
+        return self._values.name(key) if key.isidentifier() else self.sentences.shown(key)
+
+    def _of_a_profile(self, profile: Profile, name: str) -> Any:
+        value = getattr(profile, name)
+        if any(getattr(shipped, name) == value for shipped in _shipped()):
+            return value
+        match name:
+            case "name":
+                return self._places.label(value)
+            case "prompt":
+                return self._values.removed(value)
+            case "messages":
+                self._values.removed(repr(value))
+                return []
+            case "request":
+                return self._commands.entries(value)
+        return self.shown(value)
+
+    def _quotes(self, facts: Facts, name: str) -> list[str]:
+        """A fact is quoted from a line of the log, from a command or a config, or in perfdoctor's own words."""
+        quotes = []
+        for text in facts.quotes[name]:
+            is_typed = facts.origin.get(name) == "flag" and not facts.host_app
+            shown = self._commands.line(text) if is_typed else self.lines.line(text) or self.sentences.understood(text)
+            quotes += [shown] if shown else []
+        return quotes
+
+    def _stacks(self, stacks: dict[str, int]) -> dict[str, int]:
+        shown: dict[str, int] = {}
+        for stack, count in stacks.items():
+            frames = ";".join(map(self._frame, stack.split(";")))
+            shown[frames] = shown.get(frames, 0) + count
+        return shown
 
     def _frame(self, frame: str) -> str:
-        if _OF_A_LIBRARY.fullmatch(frame):
-            function, _, file = frame.partition(" ")
-            return f"{function} {self._words.masked(file)}"
-        return self._words.masked(frame)
+        if known := _LIBRARY_FRAME.fullmatch(frame):
+            return frame.replace(known["folder"], "", 1) if known["folder"] else frame
+        function, bracket, file = frame.removesuffix(")").partition(" (")
+        name = function if is_own_name(function) and " " not in function else self._values.removed(function)
+        return name + (f" ({self._places.path(re.sub(r':[0-9]+$', '', file))})" if bracket else "")
 
 
 @cache
@@ -116,21 +175,10 @@ def text_fields(kind: type) -> tuple[str, ...]:
     return tuple(name for name, hint in get_type_hints(kind).items() if holds_text(hint))
 
 
+@cache
+def _shipped() -> list[Profile]:
+    return [load_profile(name) for name in shipped_profiles()]
+
+
 def _each(value: Any, change: Callable[[str], str]) -> Any:
     return [change(each) for each in value] if isinstance(value, list) else change(value)
-
-
-def _public_text(value: Any) -> Iterator[str]:
-    if isinstance(value, list):
-        for each in value:
-            yield from _public_text(each)
-    elif is_dataclass(value) and not isinstance(value, Said):
-        for name, each in vars(value).items():
-            field = (type(value).__name__, name)
-            if field in _MODEL_FILES:
-                paths = each if isinstance(each, list) else [each or ""]
-                yield from (path.replace("\\", "/").rpartition("/")[2] for path in paths)
-            elif field in PUBLIC:
-                yield str(each)
-            else:
-                yield from _public_text(each)

@@ -1,105 +1,119 @@
-"""The lines of an engine's log. One stays only if it is of a kind that tells of the load, the machine or the timing."""
+"""The lines of an engine's log. What a rule read of one stays, and TEXT stands for the rest."""
 
 import re
-from functools import cache
+from collections.abc import Iterator, Mapping
 
 from perfdoctor.logs.commands import find_command
-from perfdoctor.logs.rules import Signs, rules_for
-from perfdoctor.logs.rules.rule import Rule
-from perfdoctor.logs.text.frames import frame_end
-from perfdoctor.reports.privacy.values import Values
-from perfdoctor.reports.privacy.words import Words
+from perfdoctor.logs.layout import LONGEST, user_text_start
+from perfdoctor.logs.rules.wordings import FIGURE_NAMES, FIGURES
+from perfdoctor.logs.said import tidy
+from perfdoctor.logs.text.frames import STRONG_HEAD, frame_end
+from perfdoctor.logs.text.plain import without_controls
+from perfdoctor.logs.text.user_text import without_user_text
+from perfdoctor.logs.understood import understood_in
+from perfdoctor.reports.privacy.commands import Commands
+from perfdoctor.reports.privacy.kinds import kind_of
+from perfdoctor.reports.privacy.own_text import is_own_name
+from perfdoctor.reports.privacy.tables import Tables
 
-# These functions have no access to a request.
-_OF_THE_LOAD = re.compile(
-    r"(?:(?:ggml|llm_load|clip|load_hparams|common_(?:init|params|fit|perf|memory|get_device))\w{0,60}"
-    r"|llama_(?:model_load|context|kv|memory|new_context|init_from|perf|print_timings|params_fit|prepare|graph)\w{0,60}"
-    r"|load_(?:tensors|backend)|register_(?:backend|device)|print_info|system[_ ]info|\w{1,9}_reserve|device_info"
-    r"|done_getting_tensors|resolve_fused_ops|build(?:_info)? ?|version|generate|sampler (?:seed|params|chain)):"
-    r"|Device \d+: |- \w{2,12} +: .* MiB free\)|built with |\| +\S.* \|$|(?:CPU|CUDA|ROCm|Metal|MTL) : [A-Z]"
-    r"|AVX = \d \||[Tt]ensor \S+ .*buffer type overrid|\[LM Studio\] |(?:total|load) duration:|Try increasing RLIMIT"
-    r"|(?:repeat_last_n|dry_multiplier|top_k|mirostat) = -?\d"
-    r"|warning: (?:failed to (?:mlock|VirtualLock)|no usable GPU|not compiled|one possible reason|debug build|asserts)"
+_CLOCK = re.compile(r"(?:\[ ?\d{4,5}\] )?\d{1,6}\.\d\d\.\d{3}\.\d{3} (?:[IWED] )?$|time=[\d:.TZ+-]{19,35} $")
+_PAIR = re.compile(
+    r"(?<![\w.-])(?P<name>[A-Za-z_][\w.]{0,60})(?: ?= ?|:(?=\S))"
+    r"""(?:"(?P<quoted>(?:\\.|[^"\\])*)"|'(?P<single>[^']*)'|(?P<bare>(?:[^\s,"'()\[\]{}|]|,(?=\w))+))"""
 )
-# A model's metadata is free text, and its tokens are of no use.
-_METADATA = re.compile(
-    r"- kv +\d+: +(?!general\.architecture )\S+ +(?:str|arr\[str)|(?:token|general\.(?!name)\w+) += "
-)
-_OF_A_SERVER = re.compile(
-    r"(?:(?:srv|slot|cmn|que|res|spec) {1,14}[\w()~]{1,40}|main|init|start|load): {1,9}(?:id +\d+ \| task +-?\d+ \| ?)?"
-    r"(?:$|loading (?:draft )?model|model loaded|failed to load|(?:HTTP )?server is |starting the main loop|exiting"
-    r"|binding port|couldn't bind|using \d+ threads|initializing|new (?:slot|prompt)|selected slot|processing task"
-    r"|prompt (?:processing|done|eval|cache)|stop processing|all slots are idle|kv cache rm|n_\w+ = \d|clean"
-    r"|(?:created|restored|erased)(?: \w+)? context checkpoint|(?:done )?request: [A-Z]{3,7} /\S* \S+ \d{3}$"
-    r"|llama (?:backend|threadpool) init|load the model|warming up|cancel task|(?:eval|total) time"
-    r"|- (?:prompt 0x|cache state|saving prompt with)|cached n_tokens|n_past was|Checking checkpoint|speculative dec)"
-)
-_STRUCTURED = re.compile(r"level=(?:DEBUG|INFO|WARN|ERROR) |(?:INFO|WARN|ERR) \[ {0,30}\w{1,40}\] |\[GIN\] ")
-# What follows is a request or an answer, whatever it looks like.
-_OF_A_REQUEST = re.compile(
-    r"level=TRACE|\b(?:old|new|request|response|input|message|prompt|metadata): +(?:\.\.\.|[\"'\[{]|data:)"
-)
-_TROUBLE = re.compile(r"(?i)error|warn|fail|exception|assert|abort|invalid|unknown|cannot|traceback|usage:")
-_OUR_OWN = re.compile(r"\[[\d,]+ (?:lines|bytes|characters) (?:left out|removed for privacy)\]")
-_LEAST_MATCH = 10  # characters: a shorter one may be chance
-_LONGEST = 6000
+_FLAG = re.compile(r"(?<![^\s\"'])--?[a-z][\w-]{0,40}")
+# Any stretch of hidden characters, less the punctuation at its ends.
+_HIDDEN = re.compile(r"\0(?:[\0 -/:-@\[-^`{-~]*\0)?")
+_PUNCTUATION = re.compile(r"[ -/:-@\[-^`{-~±]")
+_OWN_NOTE = re.compile(r"\[[\d,]{1,12} (?:lines|bytes|characters) (?:left out|removed for privacy)\]")
+_LEAST = 8  # letters and digits after the head: a line with fewer tells a reader nothing
 
 
 class Lines:
-    def __init__(self, words: Words, values: Values) -> None:
-        self._words, self._values = words, values
+    def __init__(self, commands: Commands, known: Mapping[str, str]) -> None:
+        """`known` maps text that the report shows anyway, such as a card's name, to how it is shown."""
+        self._commands, self._values = commands, commands.values
+        self._known = sorted(known.items(), key=lambda item: len(item[0]))
+        self._tables = Tables(commands.values, known)
         self._seen: dict[str, str | None] = {}
         self.removed = 0
+        self.shortened = 0
 
     def log(self, text: str) -> str:
-        lines = [self.line(line) for line in text.split("\n") if line.strip()]
-        kept = [line for line in lines if line is not None]
-        self.removed += (removed := len(lines) - len(kept))
+        lines = [self.line(line) for line in without_user_text(without_controls(text)).split("\n")]
+        kept = [line for line in lines if line and _tells_something(line)]
+        removed = max(0, sum(bool(line.strip()) for line in text.split("\n")) - len(kept))
+        self.removed += removed
         kept += [f"[{removed:,} lines removed for privacy]"] if removed else []
         return "\n".join(kept) + "\n" * text.endswith("\n")
 
     def line(self, line: str) -> str | None:
+        """Return None for a line of which nothing is understood."""
         if line not in self._seen:
             start = frame_end(line)
-            message = self._message(line[start : start + _LONGEST])
-            self._seen[line] = None if message is None else self._words.masked(line[:start]) + message
+            message = tidy(line[start : start + LONGEST], commas=True)
+            shown = self._message(message) if message else None
+            self.shortened += shown not in (None, message)
+            clock = _CLOCK.search(line[:start].rstrip() + " ")
+            as_printed = line[start:] if shown == message and len(line) <= LONGEST else shown
+            self._seen[line] = as_printed and (clock[0] if clock else "") + as_printed
         return self._seen[line]
 
     def _message(self, text: str) -> str | None:
-        words = self._words
-        if _OF_A_REQUEST.search(text):
+        if _OWN_NOTE.fullmatch(text):
+            return text
+        if user_text_start(text) is not None:
             return None
-        if _STRUCTURED.match(text):
-            return self._structured(text)
-        of_a_kind = _OF_THE_LOAD.match(text) or _OF_A_SERVER.match(text) or _OUR_OWN.fullmatch(text)
-        if of_a_kind and not _METADATA.search(text):
-            return words.masked(text)
         if command := find_command(text, 0, len(text)):
-            return self._values.line(text[slice(*command)])
-        if read := _read_in(text):
-            return words.masked(read)
-        shown = words.sentence(text) if not of_a_kind and _TROUBLE.search(text[:60]) else ""
-        return shown if _TROUBLE.search(shown) else None
+            before = self._read(text[: command[0]].rstrip()) if text[: command[0]].strip() else None
+            return (f"{before} " if before else "") + self._commands.line(text[slice(*command)])
+        return self._tables.line(text) or self._read(text)
 
-    def _structured(self, text: str) -> str:
-        head, mark, error = re.split(r'( err(?:or)?=")|$', text, maxsplit=1)
-        if not mark:
-            return self._values.line(text)
-        shown = self._words.masked(_read_in(error) or "") or self._words.sentence(error.rpartition('"')[0])
-        return f'{self._values.line(head)}{mark}{shown.rstrip(chr(34))}"'
+    def _read(self, text: str) -> str | None:
+        understood = understood_in(text)
+        if not understood:
+            return None
+        shown = [each if at in understood or _PUNCTUATION.match(each) else "\0" for at, each in enumerate(text)]
+        for start, end, piece in self._known_pieces(text):
+            shown[start:end] = [piece, *[""] * (end - start - 1)]
+        return _hidden_as_text(shown, understood)
+
+    def _known_pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Yield the stretches that are known for another reason, each as it is shown. A later one goes over an earlier."""
+        if (head := STRONG_HEAD.match(text)) and is_own_name(head[0]):
+            yield *head.span(), head[0]
+        for flag in _FLAG.finditer(text):
+            if is_own_name(flag[0]):
+                yield *flag.span(), flag[0]
+        for original, shown in self._known:
+            if original in text:
+                for found in re.finditer(rf"(?<!\w){re.escape(original)}(?!\w)", text):
+                    yield *found.span(), shown
+        yield from self._pairs(text, 0, len(text))
+
+    def _pairs(self, text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+        for pair in _PAIR.finditer(text, start, end):
+            name, group = pair["name"], pair.lastgroup or ""
+            value, kind = pair[group], kind_of(name) if len(name) > 2 else None
+            if name in ("env", "request") and group == "quoted":
+                yield from self._pairs(text, *pair.span(group))
+            elif not value or not is_own_name(name):
+                continue
+            elif FIGURE_NAMES.fullmatch(name) and FIGURES.fullmatch(value):
+                yield *pair.span(), pair[0]
+            elif kind in ("line", "gpus") or (isinstance(kind, re.Pattern) and kind.fullmatch(value)):
+                shown = self._commands.line(value) if kind == "line" else self._values.text(kind, value)
+                yield *pair.span(), text[pair.start() : pair.start(group)] + shown + text[pair.end(group) : pair.end()]
 
 
-def _read_in(text: str) -> str | None:
-    """The stretch of a line that a rule or a cause reads."""
-    neat = " ".join(text.split())
-    rules = [*rules_for(re.findall(rb"[A-Za-z_]+", neat.encode("utf-8", "replace"))), *_signs()]
-    found = [match for rule in rules for match in rule.regex.finditer(neat)]
-    spans = [match.span() for match in found if len(match[0]) >= _LEAST_MATCH]
-    if not spans:
-        return None
-    return neat[min(start for start, _ in spans) : max(end for _, end in spans)]
+def _hidden_as_text(pieces: list[str], understood: frozenset[int]) -> str:
+    """Join the pieces, with TEXT for each hidden stretch. Punctuation that a rule needs parts two stretches."""
+    parted = (f"\1{piece}" if at in understood and piece != " " else piece for at, piece in enumerate(pieces))
+    return _HIDDEN.sub("TEXT", "".join(parted)).replace("\1", "")
 
 
-@cache
-def _signs() -> list[Rule]:
-    return [sign for family in Signs.__mro__ for sign in vars(family).values() if isinstance(sign, Rule)]
+def _tells_something(line: str) -> bool:
+    message = line[frame_end(line) :]
+    head = STRONG_HEAD.match(message)
+    rest = message[head.end() if head else 0 :]
+    return "TEXT" not in rest or len(re.findall(r"\w", rest.replace("TEXT", ""))) >= _LEAST

@@ -15,9 +15,10 @@ class LogLines:
 
 
 class Sign(Rule, Generic[T]):
-    def __init__(self, pattern: str, value: Callable[[Match], T], words: str = "") -> None:
+    def __init__(self, pattern: str, value: Callable[[Match], T], says: Callable[[Match], object], words: str) -> None:
         super().__init__(words, pattern, nothing, once=True)
         self.value = value
+        self.says = says  # the value, without the line that it was read from
         if words:
             RULES.append(self)
 
@@ -29,12 +30,12 @@ class Sign(Rule, Generic[T]):
 
 def sign(pattern: str, words: str = "") -> Sign[str]:
     """The lines that match. With `words`, as in a rule, the reader keeps them even if they look like no engine's."""
-    return Sign(pattern, lambda found: found.string, words)
+    return Sign(pattern, lambda found: found.string, lambda found: None, words)
 
 
 def valued(pattern: str, value: Callable[[Match], T], words: str = "") -> Sign[tuple[T, str]]:
     """What each line that matches says, and the line."""
-    return Sign(pattern, lambda found: (value(found), found.string), words)
+    return Sign(pattern, lambda found: (value(found), found.string), value, words)
 
 
 def whole(found: Match) -> int:
