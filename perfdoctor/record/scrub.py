@@ -13,7 +13,7 @@ _NAME = (
     r"(?:api[-_ ]?keys?|(?:access|secret|private|auth|license|subscription)[-_]?key"
     r"|(?-i:_KEY|_PAT|_PASS|_PWD|_AUTH|TOKEN)"
     rf"|(?<=[-_'\"]){_NOT_THE_MODELS}token|(?-i:(?<=[a-z])Token|\btoken(?=[=:](?! *[\d.]{{1,7}}(?!\S))))"
-    r"|secrets?|passw(?:or)?d|passphrase|credentials?)"
+    r"|secrets?|passw(?:or)?d|passphrase|credentials?|connect[-_]code|api[-_]prefix|root[-_]path)"
 )
 # A quoted word inside a quoted line, as in --run 'llama-server --api-key '"'"'a b'"'"''.
 _INNER_QUOTE = "'\"'\"'"
@@ -37,8 +37,11 @@ _PATTERNS = [
         r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*))",
     )
 ]
+# Whatever a URL's query and fragment are called, they are where sessions and signatures go.
+_URL_TAIL = re.compile(r"""(?P<start>\bhttps?://[^\s'"?#]{1,2048})(?P<tail>[?#][^\s'"\\)]+)""")
+_URL_VALUE = re.compile(r"(?<=[=#])[^&#]+")
 _WORTH_A_LOOK = re.compile(
-    r"@|[?&]\w|key|token|secret|pass|pwd|auth|cookie|bearer|curl|cred|hf|_pat|sk[-_]|gh._|xox|glpat|a[ks]ia|aiza|eyj"
+    r"@|://|[?&]\w|key|token|secret|pass|pwd|auth|cookie|bearer|curl|cred|hf|[-_]pat|_code|-code|prefix|sk[-_]|gh._|xox|glpat|a[ks]ia|aiza|eyj"
 )
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|^token|^-*hft|authorization|cookie)$", re.IGNORECASE)
 _SECRET_FLAG = re.compile(_FLAG, re.IGNORECASE)
@@ -115,6 +118,7 @@ def _scan_afresh(text: str) -> tuple[str, frozenset[str]]:
     if _WORTH_A_LOOK.search(text.lower()):
         for pattern in _PATTERNS:
             text = pattern.sub(redact, text)
+        text = _URL_TAIL.sub(lambda url: url["start"] + _URL_VALUE.sub(REDACTED, url["tail"]), text)
     return text, frozenset(found)
 
 

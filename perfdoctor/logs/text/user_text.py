@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from perfdoctor.logs.text.frames import STRONG_HEAD
+from perfdoctor.logs.text.frames import STRONG_HEAD, frame_end
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ _STAMP = r"(?:\d\.\d\d\.\d{3}\.\d{3} [IWED] |time=\S{10,40} level=|\[GIN\] \d)"
 _COMPONENT = r"\b(?:srv|slot|que|res|cmn) {1,14}[\w()~]{1,40}: "
 _TIMER = r"(?:llama_perf_\w{1,20}|common_perf_print|llama_print_timings): "
 _GENERATE = r"generate: n_ctx = \d{1,12}, n_batch = \d{1,12}(?:, n_\w{1,9} = -?\d{1,12}){0,4}"
+_JSON_END = r'(?:\\n"[^\n]{0,200})?'  # where a log driver has wrapped each line
 _TEXT_FLAG = r" (?:-p|-sys|-r|--(?:system-|reverse-)?prompt|--in-(?:prefix|suffix)|--chat-template|--grammar)[ =]"
 _ECHO = r"(?:[Pp]rompt|example_format|chat_example|Input (?:prefix|suffix)): "
 _END_OF_WORD = r"(?= {1,9}[-|<>2\\]| {0,9}$)"
@@ -38,11 +39,19 @@ _PASSAGES = (
     _Passage(": '", rf"{_ECHO}'(?![^\n]*' ?$)", r"' ?$", gap=""),
     _Passage(': "', rf'{_ECHO}"(?![^\n]*")', r'" ?$', gap=""),
     # llama-completion, and llama-cli until December 2025. One timer line alone may be part of the answer.
-    _Passage("generate: n_ctx", _GENERATE, rf"{_TIMER}.*\n.{{0,80}}{_TIMER}|{_TIMER}.*\s*\Z", _GENERATE, True),
+    _Passage(
+        "generate: n_ctx",
+        _GENERATE + _JSON_END,
+        rf"{_TIMER}.*\n.{{0,120}}{_TIMER}|{_TIMER}.*\s*\Z",
+        restart=_GENERATE,
+        ends_unclosed=True,
+    ),
     # llama-cli as a chat, `ollama run`, and koboldcpp.
     _Passage("[ Prompt: ", r"^> (?!.{0,200}llama)", r"^\[ Prompt: [\d.,]+ t/s \|", r"^available commands:"),
     _Passage("total duration:", r"^>>> |ollama(?:\.exe)? run .*", r"total duration: +\d", r"SIZE +PROCESSOR"),
-    _Passage("Output: ", r"^Output: ", r"^(?:Input: \{|Processing Prompt |.{0,12}C(?:tx|ontext)Limit:)", "(?!)", True),
+    _Passage(
+        "Output: ", "^Output: ", r"^(?:Input: |Processing Prompt |.{0,12}C(?:tx|ontext)Limit:)", ends_unclosed=True
+    ),
     # A server's message that quotes a request or an answer.
     _Passage(
         "srv ",
@@ -101,6 +110,7 @@ def _without_passages(text: str, is_last: bool) -> tuple[str, str]:
         if restart is not None:
             pasted = _END_OF_UNCLOSED.search(text, start, end)
             end = pasted.start() if pasted else end
+        end = _before_frame(text, start, end)
         lines = _engine_lines(text, start, end)
         kept += [text[done:start], "\n".join(["", *lines, ""]) if lines else passage.gap]
         done = end
@@ -121,6 +131,13 @@ def _restart(text: str, start: int, end: int, passage: _Passage) -> int | None:
         if count == _LINES_OF_A_LOAD:
             return found.start()
     return None
+
+
+def _before_frame(text: str, start: int, end: int) -> int:
+    """Return the start of the line that `end` is in, if only a stamp or a log driver's wrapping stands between."""
+    line_start = text.rfind("\n", start, end) + 1
+    is_frame = line_start and (frame_end(text[line_start:end]) == end - line_start or text.startswith('{"', line_start))
+    return line_start if is_frame and text[end : end + 1] not in "'\"" else end
 
 
 def _engine_lines(text: str, start: int, end: int) -> list[str]:

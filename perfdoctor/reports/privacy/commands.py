@@ -91,6 +91,9 @@ class Commands:
         is_cpus = program == "wrapper" and (CPUS.fullmatch(word) or _MASK.fullmatch(word))
         if is_cpus or word in _SYNTAX_WORDS or _is_wrapper(word) or re.fullmatch(r"[$%\\.:-]*", word):
             return typed
+        if program == "wrapper" and re.fullmatch(r"--[a-z]+=[^'\"]*", word):
+            flag, _, value = word.partition("=")
+            return _requoted(typed, word, f"{self.values.name(flag)}={self.values.text(kind_of(flag, program), value)}")
         if program == "ollama":
             return _requoted(typed, word, places.model(word))
         if " " in word and not re.search(r"[/\\]", word):

@@ -39,7 +39,6 @@ PUBLIC = _listed(
     Attempt="stage",
 )
 _MODEL_FILES = _listed(Model="path shards", Facts="model_path")
-_PATHS = _listed(Facts="library config_file")
 _SETTINGS = {("Facts", name) for name in SETTINGS}
 _COMMANDS = _listed(Run="command", Facts="command")
 _NAMED_VALUES = _listed(Facts="env other host_settings", Change="settings env", Run="varied")
@@ -59,7 +58,8 @@ class Fields:
         self._commands = Commands(self._values)
         self.names = run_names(recording, self._commands)
         self.sentences = Sentences(self._commands, self.names)
-        self.lines = Lines(self._commands, public_text(recording, self._places))
+        features = {name for run in recording.runs for name in run.facts.features}
+        self.lines = Lines(self._commands, public_text(recording, self._places), features)
 
     def shown(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -80,8 +80,6 @@ class Fields:
             return value
         if field in _MODEL_FILES:
             return _each(value, places.model_path)
-        if field in _PATHS:
-            return places.path(value)
         if field in _SETTINGS:
             return self._values.data(name, value)
         if field in _COMMANDS:
@@ -102,7 +100,9 @@ class Fields:
             case ("Facts", "quotes"):
                 return {self._key(key): self._quotes(holder, key) for key in value}
             case ("Facts", "model_name"):
-                return places.named_model(value) if places.is_model(value) else places.path(value)
+                return places.named_model(value)
+            case ("Facts", "library"):
+                return places.path(value)
             case ("Device", "name"):
                 return places.url(value) if holder.backend == "RPC" else value
             case ("Buffer", "device"):

@@ -30,7 +30,7 @@ _TENSOR_WORDS = """
     blk ffn attn exps exp shexp up down gate inp norm token embd output weight bias per layer ch qkv kv ssm nextn mla
     q k v a b d w
 """
-_TENSORS = rf"(?:{one_of(_TENSOR_WORDS)}(?![a-z])|\d{{1,3}}(?!\d)|[\\.*+?^$|()\[\]{{}},_:!-])*"
+_TENSORS = rf"(?:{one_of(_TENSOR_WORDS)}(?![a-z])|\d{{1,3}}(?!\d)|(?<=\[)\d{{4,9}}(?=\])|[\\.*+?^$|()\[\]{{}},_:!-])*"
 
 WHOLE = re.compile(_WHOLE)
 NUMBER = re.compile(_REAL)
@@ -45,7 +45,7 @@ _TEXT_SETTINGS: dict[str, Kind] = {
     **{name: re.compile(rf"{one_of(' '.join(codes))}|\d\d?|{_SWITCH}") for name, codes in ENUMS.items()},
     "tensor_split": list_of(r"\d{1,6}(?:\.\d{1,20})?"),
     "device": list_of(_DEVICE),
-    "override_tensor": re.compile(rf"(?:{_TENSORS}=(?i:{BUFFER.pattern})(?:[,;]|$))+"),
+    "override_tensor": re.compile(rf"(?:{_TENSORS}=(?i:{BUFFER.pattern})(?:[,;] ?|$))+"),
     "draft_model": "model",
     "grammar": "grammar",
     "spec_type": list_of(r"none|(?:draft|ngram)(?:[-_](?:simple|eagle3|mtp|dflash|map|k|k4v|mod|cache))*|mtp|eagle3"),
@@ -61,7 +61,7 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
         """n predict n_predict max_tokens num_predict keep num_keep s seed port lv verbosity log_verbosity threads_http
         draft draft_max draft_min draft_n mla amb n_depth depth defrag_thold dt rope_freq_base rope_freq_scale rope_scale
         yarn_orig_ctx last_n_tokens_size cache_size typical top_nsigma mirostat_mode mirostat_ent mirostat_lr logprobs
-        draft_model_num_pred_tokens num_pred_tokens max_ngram_size models_max ttl cpu_strict cpus sleep_idle_seconds
+        draft_model_num_pred_tokens num_pred_tokens max_ngram_size models_max ttl cpus sleep_idle_seconds
         omp_num_threads omp_thread_limit gomp_spincount kmp_blocktime mkl_num_threads openblas_num_threads
         ollama_max_loaded_models ollama_max_queue ollama_gpu_overhead ollama_context_length ollama_debug
         ggml_op_offload_min_batch ggml_cuda_enable_unified_memory gpu_max_hw_queues max_loaded_models""",
@@ -70,7 +70,8 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
         SWITCH,
         """verbose embedding embeddings jinja stream think mul_mat_q vocab_only no_perf interrupt_requests direct_io
         post_sampling_probs timings_per_token ignore_eos omp_dynamic force_cmake ollama_vulkan ollama_sched_spread
-        ollama_igpu_enable ollama_new_engine ollama_multiuser_cache ollama_noprune""",
+        ollama_igpu_enable ollama_new_engine ollama_multiuser_cache ollama_noprune cpu_strict
+        zes_enable_sysman highpriority""",
     ),
     (_DURATION, "keep_alive keepalive ollama_keep_alive ollama_load_timeout"),
     (_AMOUNT, "shm_size memory memory_swap"),
@@ -85,7 +86,9 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
     (re.compile(one_of("ram disk")), "cache_type"),
     (re.compile(one_of("host none bridge")), "network net ipc"),
     (re.compile(one_of("json")), "format"),
-    (re.compile(one_of("chatml llama-2 llama-3 gemma mistral-instruct")), "chat_format"),
+    (re.compile(one_of("chatml llama-?[234] gemma mistral-instruct")), "chat_format chat_template"),
+    (re.compile(one_of(r"normal lowvram mmq rowsplit all \d")), "usecublas usecuda usevulkan"),
+    (list_of(r"\d\d?(?:\.\d{1,3})?"), "ser"),
     (list_of(one_of("penalties dry top_n_sigma top_k typ_p typical_p top_p min_p xtc temperature")), "samplers"),
     (_TEXT_SETTINGS["cache_type_k"], "kv_cache_type quantkv"),
     (
@@ -112,13 +115,9 @@ _OF_A_PROGRAM: dict[str, tuple[tuple[Kind, str], ...]] = {
         (_AMOUNT, "m"),
     ),
     "wrapper": ((CPUS, "c n m i p cpu_list physcpubind cpunodebind cpubind membind interleave preferred"),),
-    "bench": (
-        (
-            COUNTS,
-            "p n r d pg t b ub ngl fa mmp nkvo ncmoe npp ntg npl n_prompt n_gen repetitions threads n_gpu_layers",
-        ),
-    ),
+    "bench": ((COUNTS, "p n r d pg ngl mmp npp ntg npl n_prompt n_gen repetitions"),),
 }
+_SWEPT = (WHOLE, NUMBER, SWITCH, *(_TEXT_SETTINGS[name] for name in ENUMS))
 # ggml's and llama.cpp's variables and build options are switches, unless they are listed above.
 _ENGINE_SWITCH = re.compile(r"d?(?:ggml|llama)_\w+")
 
@@ -132,7 +131,11 @@ def kind_of(name: str, program: str = "") -> Kind | None:
     """`program` is "container", "wrapper" or "bench" for the flags of those, and otherwise empty."""
     key = key_of(name)
     of_program = next((kind for kind, names in _OF_A_PROGRAM.get(program, ()) if key in names.split()), None)
-    return of_program or _KINDS.get(key) or (SWITCH if _ENGINE_SWITCH.fullmatch(key) else None)
+    kind = of_program or _KINDS.get(key) or (SWITCH if _ENGINE_SWITCH.fullmatch(key) else None)
+    # llama-bench tries each value of a list.
+    if program == "bench" and isinstance(kind, re.Pattern) and kind in _SWEPT:
+        return list_of(kind.pattern)
+    return kind
 
 
 def _spellings(row: Setting) -> list[str]:

@@ -1,7 +1,7 @@
 """The lines of an engine's log. What a rule read of one stays, and TEXT stands for the rest."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from perfdoctor.logs.commands import find_command
 from perfdoctor.logs.layout import LONGEST, user_text_start
@@ -17,21 +17,28 @@ from perfdoctor.reports.privacy.own_text import is_own_name
 from perfdoctor.reports.privacy.tables import Tables
 
 _CLOCK = re.compile(r"(?:\[ ?\d{4,5}\] )?\d{1,6}\.\d\d\.\d{3}\.\d{3} (?:[IWED] )?$|time=[\d:.TZ+-]{19,35} $")
+# A value is only looked ahead to, since it may hold further pairs.
 _PAIR = re.compile(
-    r"(?<![\w.-])(?P<name>[A-Za-z_][\w.]{0,60})(?: ?= ?|:(?=\S))"
-    r"""(?:"(?P<quoted>(?:\\.|[^"\\])*)"|'(?P<single>[^']*)'|(?P<bare>(?:[^\s,"'()\[\]{}|]|,(?=\w))+))"""
+    r"(?<![\w.])(?P<name>[A-Za-z_][\w.]{0,60})(?: ?= ?|:|(?<=[A-Z]): )"
+    r"""(?=(?:"(?P<quoted>(?:\\.|[^"\\])*)"|'(?P<single>[^']*)'|(?P<bare>(?:[^\s,"'()\[\]{}|]|,(?=\w))+)))"""
 )
 _FLAG = re.compile(r"(?<![^\s\"'])--?[a-z][\w-]{0,40}")
 # Any stretch of hidden characters, less the punctuation at its ends.
 _HIDDEN = re.compile(r"\0(?:[\0 -/:-@\[-^`{-~]*\0)?")
 _PUNCTUATION = re.compile(r"[ -/:-@\[-^`{-~±]")
 _OWN_NOTE = re.compile(r"\[[\d,]{1,12} (?:lines|bytes|characters) (?:left out|removed for privacy)\]")
-_LEAST = 8  # letters and digits after the head: a line with fewer tells a reader nothing
+_STRUCTURED_HEAD = re.compile(r"level=\S+ source=\S+ msg=")
+_SLOT = re.compile(r"id \d+ \| task -?\d+ \||- kv \d+:")
+_LEAST_WORDS = 3
 
 
 class Lines:
-    def __init__(self, commands: Commands, known: Mapping[str, str]) -> None:
-        """`known` maps text that the report shows anyway, such as a card's name, to how it is shown."""
+    def __init__(self, commands: Commands, known: Mapping[str, str], features: Collection[str]) -> None:
+        """`known` maps text that the report shows anyway, such as a card's name, to how it is shown.
+
+        `features` are the names on the builds' feature lines.
+        """
+        self._features = features
         self._commands, self._values = commands, commands.values
         self._known = sorted(known.items(), key=lambda item: len(item[0]))
         self._tables = Tables(commands.values, known)
@@ -75,7 +82,7 @@ class Lines:
             return None
         shown = [each if at in understood or _PUNCTUATION.match(each) else "\0" for at, each in enumerate(text)]
         for start, end, piece in self._known_pieces(text):
-            shown[start:end] = [piece, *[""] * (end - start - 1)]
+            shown[start:end] = piece if piece == text[start:end] else [piece, *[""] * (end - start - 1)]
         return _hidden_as_text(shown, understood)
 
     def _known_pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
@@ -89,21 +96,25 @@ class Lines:
             if original in text:
                 for found in re.finditer(rf"(?<!\w){re.escape(original)}(?!\w)", text):
                     yield *found.span(), shown
-        yield from self._pairs(text, 0, len(text))
+        done = 0
+        for pair in _PAIR.finditer(text):
+            value = pair.lastgroup or ""
+            if pair.start() >= done and (shown_value := self._value(pair["name"], pair[value])):
+                done = pair.end(value)
+                yield pair.start(), done, text[pair.start() : pair.start(value)] + shown_value
 
-    def _pairs(self, text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
-        for pair in _PAIR.finditer(text, start, end):
-            name, group = pair["name"], pair.lastgroup or ""
-            value, kind = pair[group], kind_of(name) if len(name) > 2 else None
-            if name in ("env", "request") and group == "quoted":
-                yield from self._pairs(text, *pair.span(group))
-            elif not value or not is_own_name(name):
-                continue
-            elif FIGURE_NAMES.fullmatch(name) and FIGURES.fullmatch(value):
-                yield *pair.span(), pair[0]
-            elif kind in ("line", "gpus") or (isinstance(kind, re.Pattern) and kind.fullmatch(value)):
-                shown = self._commands.line(value) if kind == "line" else self._values.text(kind, value)
-                yield *pair.span(), text[pair.start() : pair.start(group)] + shown + text[pair.end(group) : pair.end()]
+    def _value(self, name: str, value: str) -> str | None:
+        """Return None unless both the name and its value are understood."""
+        name = re.sub(r"^(?:CPU|CUDA|ROCm|Metal)\.\d\d?\.", "", name)
+        if name in self._features or (FIGURE_NAMES.fullmatch(name) and is_own_name(name)):
+            return value if FIGURES.fullmatch(value) else None
+        kind = kind_of(name) if len(name) > 3 or name == "cmd" else None
+        if kind == "line":
+            return self._commands.line(value)
+        if kind == "gpus":
+            return self._values.text(kind, value)
+        is_typed = isinstance(kind, re.Pattern) and kind.fullmatch(value)
+        return value if is_typed and self._values.name(name) == name else None
 
 
 def _hidden_as_text(pieces: list[str], understood: frozenset[int]) -> str:
@@ -113,7 +124,8 @@ def _hidden_as_text(pieces: list[str], understood: frozenset[int]) -> str:
 
 
 def _tells_something(line: str) -> bool:
+    """False for a line of which little more is left than the way that it begins."""
     message = line[frame_end(line) :]
-    head = STRONG_HEAD.match(message)
-    rest = message[head.end() if head else 0 :]
-    return "TEXT" not in rest or len(re.findall(r"\w", rest.replace("TEXT", ""))) >= _LEAST
+    head = _STRUCTURED_HEAD.match(message) or STRONG_HEAD.match(message)
+    rest = _SLOT.sub("", message[head.end() if head else 0 :])
+    return "TEXT" not in rest or len(re.findall(r"[^\W_]+", rest.replace("TEXT", ""))) >= _LEAST_WORDS

@@ -17,7 +17,7 @@ _NOT_RECORDED = ("cli", "reports", "stats")
 # Parts of llama.cpp's flags and functions that perfdoctor has no other use for.
 _OF_ENGINES = """
     apply autoload cfg cmoed cors ctkd ctvd devd fim grp hfrd impl iswa mmu mod mtmd ncmoed normalize npl npp ntg
-    offline origins otd prefill preserve separator tbd td timestamps toke
+    checkp checkpoi availabl offline origins otd prefill preserve separator tbd td timestamps toke
 """
 _FORMAT_FIELD = re.compile(r"\{\w*\}")
 _TWO_WORDS = re.compile(r"[A-Za-z]{2}.* [A-Za-z]{2}")
@@ -68,12 +68,18 @@ def _sources() -> dict[Path, str]:
 
 @cache
 def _own_words() -> frozenset[str]:
-    return frozenset(re.findall(r"\b[a-z][a-z\d]*", " ".join([*_sources().values(), _OF_ENGINES]).lower().replace("_", " ")))
+    return frozenset(
+        re.findall(r"\b[a-z][a-z\d]*", " ".join([*_sources().values(), _OF_ENGINES]).lower().replace("_", " "))
+    )
 
 
 @cache
 def _own_messages() -> tuple[frozenset[str], list[Template]]:
-    strings = {*map(os.strerror, errno.errorcode), *(status.phrase for status in HTTPStatus), *signal.Signals.__members__}
+    strings = {
+        *map(os.strerror, errno.errorcode),
+        *(status.phrase for status in HTTPStatus),
+        *signal.Signals.__members__,
+    }
     strings |= {name for name in vars(builtins) if name.endswith("Error")}
     found: set[Template] = set()
     for path, source in _sources().items():

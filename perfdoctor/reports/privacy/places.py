@@ -14,11 +14,12 @@ from perfdoctor.reports.privacy.own_text import is_own_name
 _SYSTEM_FOLDERS = """
     app appdata applications bin cache cellar content data dbfs desktop dev documents downloads dri drive etc files
     gdrive home homebrew host kfd lib lib64 libexec library linux gnu local media mnt net nix opt program programs
-    roaming root run scratch scripts share snap srv system tmp users usr var volumes win windows wsl
+    caches common nas nvme ssd storage project projects work workspace roaming
+    root run scratch scripts share snap srv system tmp users usr var volumes win windows wsl
 """
 _SOFTWARE = """
     abetlen amd anaconda arm64 aarch64 backend backends blas blobs build cli completion conda config cpp cpu cublas cuda
-    darwin debug default dist docker engines env envs extensions full ggerganov ggml gguf ghcr gpu hip hipblas hub
+    darwin debug default dist docker engines env envs extensions full ggerganov ggml gguf ggufs ghcr gpu hip hipblas hub
     huggingface ik intel io koboldcpp latest light llama llava llm lmstudio lora macos main metal micromamba miniconda
     miniforge mmproj model models musa noavx nvidia ollama openblas opencl org packages perfdoctor podman py python
     recording recordings release rocm rpc runner runners server site snapshots speculative src sycl target ubuntu venv
@@ -104,6 +105,8 @@ class Places:
 
     def model(self, text: str) -> str:
         """A model's file, or its name at Ollama or a hub."""
+        if text in self._models and not re.search(r"[/\\]", text) and not is_model_file(text):
+            return text
         named = _MODEL_NAME.fullmatch(text)
         if not named or text.startswith(".") or _MODEL_FILE.fullmatch(file_name(text)):
             return self.model_path(text)

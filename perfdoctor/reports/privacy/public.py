@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from perfdoctor.logs.rules import signs_in
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.reports.privacy.commands import Commands
 from perfdoctor.reports.privacy.places import Places, file_name, is_model_file
 
 # What perfdoctor adds to a name to tell runs apart: a count, a port, or the folder of a build.
-_NAME_PART = re.compile(r"(?P<count> ?#\d{1,3}\b| :\d{2,5}\b| \(\d{1,3}\))|(?P<settings> (?:-|\w[\w-]*=).*?(?= #| \(| :\d| trial| fixed|$))")
+_NAME_PART = re.compile(
+    r"(?P<count> ?#\d{1,3}\b| :\d{2,5}\b| \(\d{1,3}\))|(?P<settings> (?:-|\w[\w-]*=).*?(?= #| \(| :\d| trial| fixed|$))"
+)
 
 
 def models_of(recording: Recording) -> set[str]:
@@ -32,7 +35,7 @@ def _names_its_model(run: Run) -> bool:
 
 def public_text(recording: Recording, places: Places) -> dict[str, str]:
     """Return the names and paths that the facts show, each as it is shown, since the log's lines may show them too."""
-    known = {name: places.model(name) if " " not in name else name for name in models_of(recording)}
+    known = {name: places.model(name) for name in models_of(recording)}
     for facts in (run.facts for run in recording.runs):
         known |= {name: name for name in _versions_and_hardware(facts) if name}
         paths = [(facts.model_path, places.model_path), (facts.draft_model, places.model), (facts.library, places.path)]
@@ -45,6 +48,8 @@ def public_text(recording: Recording, places: Places) -> dict[str, str]:
 
 def _versions_and_hardware(facts: Facts) -> Iterator[str | None]:
     yield from (facts.architecture, facts.quantisation, facts.commit, facts.host_version, facts.binding_version)
+    listed = signs_in(tuple(line.text for line in facts.said))
+    yield from (card for card, _ in (*listed.igpu_dropped, *listed.smi_cards))
     for device in facts.devices:
         yield from (device.name if device.backend != "RPC" else None, device.pci_id, device.compute_capability)
 

@@ -52,13 +52,14 @@ class Sentences:
         return None
 
     def _blank(self, template: Template, at: int, text: str, depth: int) -> str:
-        # After a colon or a quote comes somebody else's text, whatever it looks like.
+        # What ends a message after a colon is somebody else's text, whatever it looks like.
         follows_a_word = re.search(r"[\w,] \(?$", template.literals[at])
         if at in template.figures and _FORMATTED_FIGURE.fullmatch(text):
             return text
         if text in self._names:
             return self._names[text]
-        if follows_a_word and (_COUNT.fullmatch(text) or (text.isidentifier() and is_own_name(text))):
+        is_counted = follows_a_word or (template.literals[at] and template.literals[at + 1].startswith(" "))
+        if (is_counted and _COUNT.fullmatch(text)) or (follows_a_word and text.isidentifier() and is_own_name(text)):
             return text
         if self._values.places.is_model(text):
             return self._values.places.model(text)

@@ -49,7 +49,9 @@ def shown_schema(schema: Any, aliases: Aliases) -> Any:
             shown[key] = _without_wording(value, aliases)
         elif key == "$ref":
             parts = str(value).split("/")
-            shown[key] = "/".join(part if part in ("#", *_NAMED_SCHEMAS) else aliases.of("TEXT", part) for part in parts)
+            shown[key] = "/".join(
+                part if part in ("#", *_NAMED_SCHEMAS) else aliases.of("TEXT", part) for part in parts
+            )
         else:
             aliases.of("TEXT", f"{key}: {value}")  # so that it is counted as removed
     return shown

@@ -12,7 +12,7 @@ from perfdoctor.reports.privacy.own_text import is_own_name
 from perfdoctor.reports.privacy.places import Places
 from perfdoctor.reports.privacy.structures import shown_grammar, shown_schema
 
-_GPU = re.compile(r"(?:device=)?(?:-?\d\d?|all|none|void)")
+_GPU = re.compile(r' ?"?(?:device=)?(?:-?\d\d?|all|none|void)"?')
 
 
 class Values:
