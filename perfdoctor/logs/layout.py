@@ -2,7 +2,7 @@
 
 import re
 import string
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from perfdoctor.logs.commands import find_command
 from perfdoctor.logs.model_load import Stage
@@ -42,11 +42,13 @@ _ABOUT_USER_TEXT = _words(
     " chat_example chat_template token to_send message content old new raw string text thinking TRACE"
 )
 _USER_TEXT = re.compile(
-    r"(?:main|input|eval|last|embd_inp|tokens|prompt|system_prompt|Input|Output): (?:prompt: |[\"'\[{])|Model metadata: \{"
+    r"(?:main|input|eval|last|embd_inp|tokens|prompt|system_prompt|Input|Output): (?:prompt: |[\"'\[{])"
+    r"|Model metadata: \{"
     r"|srv +log_server_r: re(?:quest: +[{\[]|sponse)|example_format|chat_example|chat_template|next token:|to_send"
     r"|[Pp]ars(?:ed|ing) (?:chat |partial )?(?:message|input)|prompt token +\d"
     r"| (?:prompt|content|response|raw|string|text|thinking)=\"|[:|] +(?:old|new): |level=TRACE"
 )
+_CLOSING_MARKS = {'"': '"', "'": "'", "[": "]", "{": "}"}
 _BODY = re.compile(r"srv +(?:log_server_r: re(?:quest|sponse): +[\"{\[]|\w{1,20}: Parsing chat message: )")
 _OLLAMA_SERVICE = re.compile(r"\bollama(?:\[\d|(?:[-_]\d)? {1,30}\|)")
 _CHILD = re.compile(r"(?<!\S)\[ ?(\d{4,5})\](?= )")
@@ -108,13 +110,14 @@ def _layout(line: str) -> Layout:
         return Layout([], start, False, False)
     for begin, end in frames.messages(line, start):
         end = min(end, begin + LONGEST)
-        if (quoted := user_text_start(line[begin:end])) is not None:
+        quoted = user_text_start(line[begin:end])
+        # What a line goes on to quote is not read. In a paste that lost its line breaks, more follows the quotation.
+        if quoted is not None and begin == start and "chat_template" not in line[begin : begin + quoted]:
             message, _ = _message(line[begin : begin + quoted], begin, levelled)
-            found += [replace(message, shape=None)] if message else []
-            # In a paste that lost its line breaks, other messages follow a model's template.
-            if begin == start and "chat_template" not in line[begin : begin + quoted]:
-                break
-            continue
+            found += [message] if message else []
+            if _CLOSING_MARKS.get(line[begin + quoted - 1], "\n") in line[begin + quoted : end].replace('\\"', ""):
+                continue
+            break
         command = find_command(line, begin, end)
         if command:
             end = command[0]
@@ -133,7 +136,7 @@ def _layout(line: str) -> Layout:
 
 
 def user_text_start(message: str) -> int | None:
-    """Return where a message begins to quote a prompt, an answer or a template. Nothing after that is read."""
+    """Return where a message begins to quote a prompt, an answer or a template."""
     if _ABOUT_USER_TEXT.isdisjoint(words_of(message[:200])):
         return None
     found = _USER_TEXT.search(message, 0, 200)
@@ -172,6 +175,6 @@ def _message(text: str, start: int, levelled: bool) -> tuple[Message | None, boo
     if not (technical or message.rules):
         return None, False
     message.own = any(rule.own for rule, _ in message.rules) or bool(frames.OWN_HEAD.match(text))
-    if not text.startswith("server_config"):
+    if user_text_start(text) is None and not text.startswith("server_config"):
         message.shape = b" ".join(_ADDRESS.sub(b"", raw[:240]).translate(None, b"0123456789.,").split())
     return message, False

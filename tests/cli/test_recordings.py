@@ -96,7 +96,7 @@ def test_the_table_of_runs_is_private_and_holds_no_formula(tmp_path):
     invoked("report", saved(tmp_path / "saved", recording), "-o", tmp_path / "runs.csv")
     with open(tmp_path / "runs.csv", encoding="utf-8", newline="") as file:
         native, binding = csv.DictReader(file)
-    assert native["command"].startswith("'=cmd") and "alice" not in native["command"]
+    assert native["command"].startswith("'=TEXT") and "alice" not in native["command"]
     assert (native["facts.gpu_layers"], binding["facts.gpu_layers"], binding["name"]) == ("-1", "", "binding")
     assert float(native["gen_tps"]) == pytest.approx(250, rel=0.05)
 

@@ -21,7 +21,7 @@ MESSAGES = re.compile(
     r"(?:error: )?(?:invalid|unknown) argument|error while handling argument|unrecognized arguments"
     r"|error while loading shared libraries|cannot open shared object file|symbol lookup error|No module named"
     r"|(?:CUDA|ROCm) error|out of memory|std::bad_alloc|Segmentation fault|Illegal instruction|GGML_ASSERT"
-    r"|error loading model|unknown model architecture|(?:[Ff]ailed|unable) to (?:load|open) (?:the )?(?:model|GGUF file)"
+    r"|error loading model|unknown model architecture|(?:[Ff]ailed|unable) to (?:load model|open GGUF file)"
     r"|failed to (?:create context|parse grammar|decode)|exiting due to model loading error|Model path does not exist"
     r"|couldn't bind HTTP server socket|[Aa]ddress already in use|Traceback \(most recent call last\)"
     rf"|prompt is too long \({INT} tokens, max {INT}\)|^(?:Value|Runtime|Type|OS|Memory|Import|ModuleNotFound)Error"
@@ -49,7 +49,7 @@ _WORDINGS = """
     model requires more gpu memory than is currently available, evicting a model to make space,  (not supported)
 """
 _PATTERNS = (
-    r"level=(?:DEBUG|INFO|WARN|ERROR)(?: source=[a-z_]{1,20}\.go:\d{1,5})?|\bmsg=",
+    r"level=(?:DEBUG|INFO|WARN|ERROR)(?: source=[a-z_]{1,20}\.go:\d{1,5})?|\bmsg=|\benv=.map\[",
     r"^(?:INFO|WARN|ERR|[Ww]arning|WARNING|[Ee]rror)\b|(?<=^\[GIN\] )\d{4}/\d\d/\d\d - \d\d:\d\d:\d\d",
     r"(?<=\| )(?:127\.0\.0\.1|::1)(?= \| POST)|/(?:api/embed(?:dings)?|v1(?:/chat)?)\b",
     rf"{_SIZE}(?: free\b)?|\b{_TYPE}(?: - (?:Small|Medium|Large))?",

@@ -24,6 +24,7 @@ class _Passage:
 _STAMP = r"(?:\d\.\d\d\.\d{3}\.\d{3} [IWED] |time=\S{10,40} level=|\[GIN\] \d)"
 _COMPONENT = r"\b(?:srv|slot|que|res|cmn) {1,14}[\w()~]{1,40}: "
 _TIMER = r"(?:llama_perf_\w{1,20}|common_perf_print|llama_print_timings): "
+_REST_OF_A_TIMER = r"[\d\s.,()/=a-z]{0,80}"  # where a terminal has wrapped its line
 _GENERATE = r"generate: n_ctx = \d{1,12}, n_batch = \d{1,12}(?:, n_\w{1,9} = -?\d{1,12}){0,4}"
 _JSON_END = r'(?:\\n"[^\n]{0,200})?'  # where a log driver has wrapped each line
 _TEXT_FLAG = r" (?:-p|-sys|-r|--(?:system-|reverse-)?prompt|--in-(?:prefix|suffix)|--chat-template|--grammar)[ =]"
@@ -35,20 +36,21 @@ _PASSAGES = (
     _Passage(" '", rf"""{_TEXT_FLAG}(?:'[^'\n]*'"'")*'(?=[^'\n]*$)""", rf"""(?<!'"'")'{_END_OF_WORD}""", gap="..."),
     _Passage(' "', rf'{_TEXT_FLAG}"(?=(?:[^"\\\n]|\\.)*$)', rf'(?<!\\)"{_END_OF_WORD}', gap="..."),
     # An engine that repeats a prompt in quotes.
-    _Passage("number of tokens in prompt", r"main: prompt: '", r"'\n.{0,40}main: number of tokens in prompt", gap=""),
+    _Passage("main: prompt: ", r"main: prompt: '", r"'\n.{0,40}main: number of tokens in prompt", gap=""),
     _Passage(": '", rf"{_ECHO}'(?![^\n]*' ?$)", r"' ?$", gap=""),
     _Passage(': "', rf'{_ECHO}"(?![^\n]*")', r'" ?$', gap=""),
     # llama-completion, and llama-cli until December 2025. One timer line alone may be part of the answer.
     _Passage(
         "generate: n_ctx",
         _GENERATE + _JSON_END,
-        rf"{_TIMER}.*\n.{{0,120}}{_TIMER}|{_TIMER}.*\s*\Z",
+        rf"{_TIMER}.{{0,200}}?(?:\n{_REST_OF_A_TIMER})?(?:\n.{{0,120}}?)?{_TIMER}",
         restart=_GENERATE,
         ends_unclosed=True,
     ),
     # llama-cli as a chat, `ollama run`, and koboldcpp.
-    _Passage("[ Prompt: ", r"^> (?!.{0,200}llama)", r"^\[ Prompt: [\d.,]+ t/s \|", r"^available commands:"),
-    _Passage("total duration:", r"^>>> |ollama(?:\.exe)? run .*", r"total duration: +\d", r"SIZE +PROCESSOR"),
+    _Passage("\n> ", r"^> (?!.{0,200}llama)", r"^\[ Prompt: [\d.,]+ t/s \|", r"^available commands:"),
+    _Passage("\n>>> ", r"^>>> ", r"total duration: +\d", r"SIZE +PROCESSOR"),
+    _Passage(" run ", r"ollama(?:\.exe)? run .*", r"total duration: +\d", r"SIZE +PROCESSOR"),
     _Passage(
         "Output: ", "^Output: ", r"^(?:Input: |Processing Prompt |.{0,12}C(?:tx|ontext)Limit:)", ends_unclosed=True
     ),
@@ -118,7 +120,7 @@ def _without_passages(text: str, is_last: bool) -> tuple[str, str]:
 
 
 def _openings(text: str, passage: _Passage) -> Iterator[tuple[re.Match[str], _Passage]]:
-    if passage.hint in text:
+    if passage.hint in text or text.startswith(passage.hint.lstrip("\n")):
         for opening in re.finditer(passage.opening, text, re.M):
             yield opening, passage
 
@@ -141,7 +143,7 @@ def _before_frame(text: str, start: int, end: int) -> int:
 
 
 def _engine_lines(text: str, start: int, end: int) -> list[str]:
-    """Return the lines that a verbose engine printed in the middle of a passage, known by how the earlier ones began."""
+    """Return the lines that a verbose engine printed within a passage, known by how its earlier ones began."""
     before = max(0, start - 4000)
     marked = next((each for each in (_STAMPED_LINE, _SERVER_LINE) if each.search(text, before, start)), None)
     lines = _INTERACTIVE.findall(text, start, end)[:1]

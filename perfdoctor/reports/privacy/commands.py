@@ -24,7 +24,7 @@ _ESCAPED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _TOKEN = re.compile(
     r"(?<![^\s`(])(?P<flag>--?[A-Za-z][\w.-]*)(?P<takes>=|(?:[ \t]|[\\`^]\n)+(?!--?[A-Za-z]|[\s#|;&]|\\\s))?"
     r"""|(?P<quote>["'])(?P<key>[\w. -]{1,60})(?P=quote)(?P<colon>:\s*|=)"""
-    r"|(?:\$env:)?(?P<name>[A-Za-z_][\w.]*)(?P<sign>=| = |(?<=[a-z]): (?=[\w\"'/])(?![\w.]+=))"
+    r"|(?:\$env:)?(?P<name>[A-Za-z_][\w.-]{0,200})(?P<sign>=| = |(?<=[a-z]): (?=[\w\"'/])(?![\w.]+=))"
     r"""|(?P<string>(?=["']))"""
     r"""|(?P<word>(?:[a-z]{2,8}://[^\s'"]+|[^\s'"`,;()\[\]{}<>|&=^#]+))"""
 )
@@ -104,7 +104,7 @@ class Commands:
         """A value with its quotes or brackets."""
         if not typed:
             return typed
-        if kind == "mapping" or (kind == "model" and typed.startswith(("{", "LlamaPrompt"))):
+        if kind == "mapping" or (kind == "draft" and typed.startswith(("{", "LlamaPrompt"))):
             return self.line(typed, depth + 1)
         inner = _unquoted(typed)
         if kind == "line":

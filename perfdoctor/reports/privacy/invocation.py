@@ -37,7 +37,6 @@ _FLAGS: tuple[tuple[_Own, str], ...] = (
 )
 OWN_FLAGS: dict[str, _Own] = {flag: kind for kind, flags in _FLAGS for flag in flags.split()}
 _COMMANDS = ("compare", "gate", "tune", "watch", "demo", "check")
-_ALSO_VARIED = ("batch", "ubatch", "ctx", "context", "slots")
 
 
 def shown_invocation(text: str, commands: Commands, names: Mapping[str, str]) -> str:
@@ -96,7 +95,7 @@ def _value(kind: _Own, text: str, commands: Commands, names: Mapping[str, str]) 
 
 def _variation(text: str, commands: Commands) -> str:
     label, sign, given = text.partition("=")
-    kind = WHOLE if label.strip().lower() in _ALSO_VARIED else kind_of(label.strip())
+    kind = kind_of(label.strip())
     if kind is None:
         return commands.values.removed(text)
     mark = ";" if ";" in given else ","

@@ -10,7 +10,9 @@ from perfdoctor.settings.table import OTHER_BY_FLAG, TABLE, Setting
 # A pattern, for a value that stays if it matches; or the name of a kind whose parts are looked at one by one.
 Kind = (
     re.Pattern[str]
-    | Literal["path", "paths", "model", "model file", "url", "urls", "gpus", "line", "mapping", "grammar", "schema"]
+    | Literal[
+        "path", "paths", "model", "model file", "draft", "url", "urls", "gpus", "line", "mapping", "grammar", "schema"
+    ]
 )
 
 
@@ -46,7 +48,7 @@ _TEXT_SETTINGS: dict[str, Kind] = {
     "tensor_split": list_of(r"\d{1,6}(?:\.\d{1,20})?"),
     "device": list_of(_DEVICE),
     "override_tensor": re.compile(rf"(?:{_TENSORS}=(?i:{BUFFER.pattern})(?:[,;] ?|$))+"),
-    "draft_model": "model",
+    "draft_model": "draft",
     "grammar": "grammar",
     "spec_type": list_of(r"none|(?:draft|ngram)(?:[-_](?:simple|eagle3|mtp|dflash|map|k|k4v|mod|cache))*|mtp|eagle3"),
     "gpu_layers": re.compile(rf"{_WHOLE}|all|auto|max"),
@@ -59,13 +61,15 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
     (
         NUMBER,
         """n predict n_predict max_tokens num_predict keep num_keep s seed port lv verbosity log_verbosity threads_http
-        draft draft_max draft_min draft_n mla amb n_depth depth defrag_thold dt rope_freq_base rope_freq_scale rope_scale
-        yarn_orig_ctx last_n_tokens_size cache_size typical top_nsigma mirostat_mode mirostat_ent mirostat_lr logprobs
+        draft draft_max draft_min draft_n mla amb n_depth depth defrag_thold dt rope_freq_base rope_freq_scale
+        rope_scale yarn_orig_ctx last_n_tokens_size cache_size typical top_nsigma mirostat_mode
+        mirostat_ent mirostat_lr logprobs
         draft_model_num_pred_tokens num_pred_tokens max_ngram_size models_max ttl cpus sleep_idle_seconds
         omp_num_threads omp_thread_limit gomp_spincount kmp_blocktime mkl_num_threads openblas_num_threads
-        ollama_max_loaded_models ollama_max_queue ollama_gpu_overhead ollama_context_length ollama_debug
+        ollama_max_loaded_models ollama_max_queue ollama_gpu_overhead ollama_context_length
         ggml_op_offload_min_batch ggml_cuda_enable_unified_memory gpu_max_hw_queues max_loaded_models""",
     ),
+    (WHOLE, "batch ubatch ctx context slots"),  # as --vary also calls them
     (
         SWITCH,
         """verbose embedding embeddings jinja stream think mul_mat_q vocab_only no_perf interrupt_requests direct_io
@@ -83,6 +87,7 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
     (re.compile(one_of("pci_bus_id fastest_first")), "cuda_device_order"),
     (re.compile(one_of(r"mmap mmap\+mlock mlock none dio auto")), "lm load_mode"),
     (re.compile(one_of(r"cpu(_avx2?)? (cuda|rocm)(_v\d\d?)? vulkan")), "ollama_llm_library"),
+    (re.compile(one_of("0 1 2 true false info debug trace")), "ollama_debug"),
     (re.compile(one_of("ram disk")), "cache_type"),
     (re.compile(one_of("host none bridge")), "network net ipc"),
     (re.compile(one_of("json")), "format"),

@@ -43,14 +43,13 @@ class Lines:
         self._known = sorted(known.items(), key=lambda item: len(item[0]))
         self._tables = Tables(commands.values, known)
         self._seen: dict[str, str | None] = {}
-        self.removed = 0
-        self.shortened = 0
+        self.has_removed = False
 
     def log(self, text: str) -> str:
         lines = [self.line(line) for line in without_user_text(without_controls(text)).split("\n")]
         kept = [line for line in lines if line and _tells_something(line)]
         removed = max(0, sum(bool(line.strip()) for line in text.split("\n")) - len(kept))
-        self.removed += removed
+        self.has_removed |= bool(removed)
         kept += [f"[{removed:,} lines removed for privacy]"] if removed else []
         return "\n".join(kept) + "\n" * text.endswith("\n")
 
@@ -60,7 +59,7 @@ class Lines:
             start = frame_end(line)
             message = tidy(line[start : start + LONGEST], commas=True)
             shown = self._message(message) if message else None
-            self.shortened += shown not in (None, message)
+            self.has_removed |= (shown or "") != message
             clock = _CLOCK.search(line[:start].rstrip() + " ")
             as_printed = line[start:] if shown == message and len(line) <= LONGEST else shown
             self._seen[line] = as_printed and (clock[0] if clock else "") + as_printed
@@ -86,7 +85,7 @@ class Lines:
         return _hidden_as_text(shown, understood)
 
     def _known_pieces(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """Yield the stretches that are known for another reason, each as it is shown. A later one goes over an earlier."""
+        """Yield each stretch that is known for another reason, as it is shown. A later one goes over an earlier."""
         if (head := STRONG_HEAD.match(text)) and is_own_name(head[0]):
             yield *head.span(), head[0]
         for flag in _FLAG.finditer(text):

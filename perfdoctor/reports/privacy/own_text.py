@@ -29,6 +29,7 @@ class Template:
 
     literals: tuple[str, ...]
     figures: frozenset[int] = frozenset()  # the blanks that are formatted as numbers
+    quotations: frozenset[int] = frozenset()  # the blanks that hold somebody else's text
 
     def blanks_in(self, text: str) -> list[str] | None:
         """Return what fills each blank, or None if `text` is another message."""
@@ -52,7 +53,7 @@ def is_own_name(name: str) -> bool:
 
 
 def is_own_string(text: str) -> bool:
-    return text in _own_messages()[0]
+    return len(text) != 1 and text in _own_messages()[0]
 
 
 def templates() -> list[Template]:
@@ -87,7 +88,7 @@ def _own_messages() -> tuple[frozenset[str], list[Template]]:
             continue
         for template in _templates_in(ast.parse(source)):
             if len(template.literals) == 1:
-                strings.add(template.literals[0].strip())
+                strings |= {template.literals[0].strip(), template.literals[0].partition(": ")[0]}
             # A template such as "{} of {}" would fit anybody's text.
             elif any(len(literal) >= 10 and _TWO_WORDS.search(literal) for literal in template.literals):
                 found.add(template)
@@ -97,14 +98,22 @@ def _own_messages() -> tuple[frozenset[str], list[Template]]:
 def _templates_in(tree: ast.AST) -> Iterator[Template]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield Template(tuple(_FORMAT_FIELD.split(node.value)))
+            # What str.format fills in is what a pattern has captured of an engine's output.
+            literals = _FORMAT_FIELD.split(node.value)
+            yield Template(tuple(literals), quotations=frozenset(range(len(literals) - 1)))
         elif isinstance(node, ast.JoinedStr):
-            literals, figures = [""], set()
-            for part in node.values:
-                if isinstance(part, ast.FormattedValue):
-                    if part.format_spec:
-                        figures.add(len(literals) - 1)
-                    literals.append("")
-                elif isinstance(part, ast.Constant):
-                    literals[-1] += str(part.value)
-            yield Template(tuple(literals), frozenset(figures))
+            yield _template_of(node)
+
+
+def _template_of(string: ast.JoinedStr) -> Template:
+    literals, blanks = [""], []
+    for part in string.values:
+        if isinstance(part, ast.FormattedValue):
+            blanks.append(part)
+            literals.append("")
+        elif isinstance(part, ast.Constant):
+            literals[-1] += str(part.value)
+    figures = (at for at, blank in enumerate(blanks) if blank.format_spec)
+    # perfdoctor shortens what it quotes, as in {error[:200]}.
+    quotations = (at for at, blank in enumerate(blanks) if isinstance(blank.value, ast.Subscript))
+    return Template(tuple(literals), frozenset(figures), frozenset(quotations))

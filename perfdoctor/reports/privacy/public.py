@@ -36,9 +36,15 @@ def _names_its_model(run: Run) -> bool:
 def public_text(recording: Recording, places: Places) -> dict[str, str]:
     """Return the names and paths that the facts show, each as it is shown, since the log's lines may show them too."""
     known = {name: places.model(name) for name in models_of(recording)}
+    if recording.model and recording.model.architecture:
+        known[recording.model.architecture] = recording.model.architecture
     for facts in (run.facts for run in recording.runs):
         known |= {name: name for name in _versions_and_hardware(facts) if name}
-        paths = [(facts.model_path, places.model_path), (facts.draft_model, places.model), (facts.library, places.path)]
+        paths = [
+            (facts.model_path, places.model_path),
+            (facts.draft_model, places.model_path),
+            (facts.library, places.path),
+        ]
         for path, shown in paths:
             if path:
                 known[path] = shown(path)

@@ -26,9 +26,8 @@ def private(recording: Recording) -> tuple[Recording, list[str]]:
 
     removed = [f"keys, tokens and passwords (shown as {REDACTED})"] if REDACTED in text else []
     removed += aliases.summary()
-    lines = fields.lines
     # A log's reader has already left out the lines that are no engine's.
-    if lines.removed or lines.shortened or in_place != header or recording.kind == "logs":
+    if fields.lines.has_removed or in_place != header or recording.kind == "logs":
         removed.append("prompts, answers, and all else in the logs that perfdoctor does not read")
     return _with_data_of(recording, shown), removed
 

@@ -52,15 +52,19 @@ class Sentences:
         return None
 
     def _blank(self, template: Template, at: int, text: str, depth: int) -> str:
-        # What ends a message after a colon is somebody else's text, whatever it looks like.
-        follows_a_word = re.search(r"[\w,] \(?$", template.literals[at])
-        if at in template.figures and _FORMATTED_FIGURE.fullmatch(text):
-            return text
         if text in self._names:
             return self._names[text]
-        is_counted = follows_a_word or (template.literals[at] and template.literals[at + 1].startswith(" "))
-        if (is_counted and _COUNT.fullmatch(text)) or (follows_a_word and text.isidentifier() and is_own_name(text)):
-            return text
         if self._values.places.is_model(text):
             return self._values.places.model(text)
-        return self.shown(text, depth + 1)
+        return text if _is_own_value(template, at, text) else self.shown(text, depth + 1)
+
+
+def _is_own_value(template: Template, at: int, text: str) -> bool:
+    """Whether a blank holds a figure or a word of perfdoctor's. What ends a message after a colon never does."""
+    before, after = template.literals[at], template.literals[at + 1]
+    follows_a_word = bool(re.search(r"[\w,] \(?$", before))
+    if at in template.figures:
+        return bool(_FORMATTED_FIGURE.fullmatch(text))
+    if _COUNT.fullmatch(text):
+        return at not in template.quotations and (follows_a_word or (bool(before) and after.startswith(" ")))
+    return text == "s" or (follows_a_word and text.isidentifier() and is_own_name(text))

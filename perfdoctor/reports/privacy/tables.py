@@ -17,12 +17,17 @@ _COLUMNS: dict[str, Kind] = {
     **dict.fromkeys(("PP", "TG", "B", "N_KV", "fitt", "nopo"), COUNTS),
     **dict.fromkeys(("T_PP s", "S_PP t/s", "T_TG s", "S_TG t/s", "T s", "S t/s"), _FIGURE),
 }
+_SIZE_AND_TYPE = re.compile(
+    r"(?:[\d.x?]{1,8}[MB](?:\.A[\d.]{1,5}B)? )?(?:all )?"
+    r"(?:B?F16|F32|MXFP4|[IT]?Q\d_[A-Z\d_]{1,5})(?: MoE| - (?:Small|Medium|Large|[\d.]{1,6} bpw))?"
+)
 _RULER = re.compile(r"[-|: ]+")
 
 
 class Tables:
-    def __init__(self, values: Values, models: Collection[str]) -> None:
-        self._values, self._models = values, models
+    def __init__(self, values: Values, known: Collection[str]) -> None:
+        """`known` holds the names and architectures of the models that were run."""
+        self._values, self._known = values, known
         self._headers: dict[int, list[str]] = {}  # the latest with each number of cells
 
     def line(self, text: str) -> str | None:
@@ -44,7 +49,9 @@ class Tables:
 
     def _cell(self, column: str, cell: str) -> str:
         if column == "model":
-            return cell if cell in self._models else self._values.removed(cell)
+            architecture, _, rest = cell.partition(" ")
+            is_known = cell in self._known or (architecture in self._known and _SIZE_AND_TYPE.fullmatch(rest))
+            return cell if is_known else self._values.removed(cell)
         return self._values.text(_COLUMNS.get(column) or kind_of(column), cell)
 
 

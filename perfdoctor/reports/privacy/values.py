@@ -40,7 +40,9 @@ class Values:
                 return re.sub(r"(?:[A-Za-z]:(?=[/\\]))?[^:;]+", lambda part: self._mounted(part[0]), text)
             case "model":
                 return self.places.model(text)
-            case "model file":
+            case "draft" if text == "prompt-lookup-decoding":
+                return text
+            case "model file" | "draft":
                 return self.places.named_model(text)
             case "url":
                 return self.places.url(text)
@@ -65,7 +67,7 @@ class Values:
         if isinstance(value, list | tuple):
             return [self.data(name, each) for each in value]
         if isinstance(value, dict):
-            if kind in ("mapping", "model"):
+            if kind in ("mapping", "draft"):
                 return {self.name(key): self.data(key, each) for key, each in value.items()}
             return self.removed(json.dumps(value))
         shown = self.text(kind, str(value))

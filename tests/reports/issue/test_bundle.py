@@ -35,12 +35,12 @@ def test_an_attachment_gives_the_same_result(tmp_path, capsys):
 
 def test_run_names_are_neither_paths_nor_formulas(tmp_path):
     recording = comparison(gpus=2)
-    name = recording.runs[0].name = "=cmd()/../../x"
+    name = recording.runs[0].name = "+/../../x"
     for item in recording.slices + recording.samples:
         item.run = name if item.run == "native" else item.run
     files = unpacked(written(recording, tmp_path, ".zip"))
     rows = list(csv.DictReader(io.StringIO(files["samples.csv"])))
-    assert "logs/1-cmd-x.log" in files
+    assert "logs/1-x.log" in files
     assert len(rows) == len(recording.samples) and rows[0]["run"] == "'" + name
     assert float(rows[0]["gpu1_busy"]) == pytest.approx(recording.samples[0].gpus[1].busy, abs=1e-3)
 

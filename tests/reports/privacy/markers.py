@@ -1,4 +1,4 @@
-"""Words to plant in an engine's inputs, and a search that also finds them in pieces."""
+"""Words, figures and tables to plant in an engine's inputs, and a search that also finds them in pieces."""
 
 import re
 
@@ -10,7 +10,24 @@ from tests.reports.outputs import figures_and_findings, unpacked
 MARK = "zqxjmark"
 # Every word of it is one that engines print too, so a list of words alone would let it through.
 ORDINARY = "the server model failed slot memory after the prompt cache"
-PROMPT = f"Dear {MARK}\n{ORDINARY}\nload_tensors: {MARK} buffer size = 4111111111111111 MiB\n{ORDINARY} {MARK}"
+CARD, PHONE, PIN, DATE, HEX = (
+    "4111111111111111",
+    "555-867-5309",
+    "8675309",
+    "1984-03-07",
+    "7d793037a0760186574b0282f2f435e7",
+)
+FIGURES = (CARD, PHONE, PIN, DATE, HEX[:8])
+TABLE = f"| Name | Phone | Card | Born | Key |\n|---|---|---|---|---|\n| Max | {PHONE} | {CARD} | {DATE} | {HEX} |"
+# Lines that an engine could have printed, each with a figure where a rule reads one.
+IMITATIONS = f"""\
+load_tensors: {MARK} model buffer size = {PIN} MiB
+version: {PIN} ({HEX[:12]})
+llama_model_loader: loaded meta data with 2 key-value pairs and 9 tensors from {HEX}.gguf
+print_info: general.name = {MARK}
+| model | size | params | backend | threads | test | t/s |
+| {MARK} Q8_0 | 1.00 GiB | 7.00 B | CPU | {PIN} | tg128 | {PIN}.00 ± 0.10 |"""
+PROMPT = f"Dear {MARK}\n{ORDINARY}\n{TABLE}\n{IMITATIONS}\n{ORDINARY} {MARK}"
 
 
 def found_in(text, token_ids=()):
@@ -19,7 +36,9 @@ def found_in(text, token_ids=()):
     squeezed = [re.sub(r"[^a-z]", "", view.lower()) for view in views]
     words = ORDINARY.split()
     sought = [MARK[:4], MARK[2:], *("".join(words[at : at + 4]) for at in range(len(words) - 3))]
-    found = [each for each in sought if any(each in view for view in squeezed)] + re.findall("4111111111111111", text)
+    found = [each for each in sought if any(each in view for view in squeezed)]
+    # Not among the decimals of a measured time.
+    found += [each for each in FIGURES if re.search(rf"(?<![\d.]){each}", text)]
     wanted = set(map(str, token_ids))
     ids = " ".join(number if number in wanted else "." for number in re.findall(r"\d+", text))
     rows = (" ".join(map(str, token_ids[at : at + 5])) for at in range(len(token_ids) - 4))

@@ -1,4 +1,4 @@
-"""Only what is known to be harmless stays, and that is enough for the findings."""
+"""Only what is understood stays, and that is enough for the findings."""
 
 import dataclasses
 import re
@@ -20,12 +20,11 @@ from perfdoctor.reports.privacy.fields import PUBLIC, Fields
 from perfdoctor.reports.privacy.redaction import private
 from perfdoctor.workloads.profiles import load_profile, shipped_profiles
 from tests.reports.outputs import figures_and_findings
-from tests.reports.privacy.markers import MARK, ORDINARY, found_in
+from tests.reports.privacy.markers import CARD, DATE, HEX, MARK, ORDINARY, PHONE, PIN, found_in
 
 TESTS = Path(__file__).parents[2]
 LOGS = sorted([*TESTS.glob("logs/recorded/*"), *TESTS.glob("logs/written/*"), *TESTS.glob("causes/logs/*")])
 SECRET = f"{ORDINARY} {MARK}"
-OLLAMA = "time=2030-01-02T03:04:05.678Z level="
 
 
 def shown(**fields):
@@ -41,20 +40,25 @@ def filled(hint, text):
     if origin in (typing.Union, types.UnionType):
         return filled(arguments[0], text)
     if origin is dict:
-        return {filled(arguments[0], text and MARK): filled(arguments[1], text)}
+        return {filled(arguments[0], text): filled(arguments[1], text)}
     if origin in (list, tuple):
         return origin(filled(each, text) for each in arguments if each is not ...)
     return arguments[0] if origin is typing.Literal else text if hint in (str, typing.Any) else hint(1)
 
 
-def test_every_field_that_can_hold_text_is_cleaned():
+@pytest.mark.parametrize("planted", [MARK, CARD, PIN, DATE, HEX])
+def test_every_field_that_can_hold_text_is_cleaned(planted):
     """Also one that is added later: the recording is built from its types."""
-    recording = filled(Recording, f"/data/{MARK} {MARK}")
-    for holder in (recording.model, *(each for run in recording.runs for each in (run.facts, run.model))):
-        for name in {"path", "shards", "model_path", "draft_model"} & set(vars(holder)):  # a model's name stays
-            setattr(holder, name, [f"/{MARK}/m.gguf"] if name == "shards" else f"/{MARK}/m.gguf")
-    assert repr(recording).count(MARK) > 80
-    assert not re.findall(f".{{60}}{MARK}", repr(Fields(recording, Aliases()).shown(recording)))
+    for text in (planted, f"/data/{planted} {planted}"):
+        recording = filled(Recording, text)
+        facts = recording.runs[0].facts
+        facts.host_app, facts.devices[0].backend, facts.quotes = (
+            None,
+            "RPC",
+            {},
+        )  # or they would name a model and a card
+        assert repr(recording).count(planted) > 60
+        assert not re.findall(f".{{60}}{planted}", repr(Fields(recording, Aliases()).shown(recording)))
 
 
 def test_a_field_that_nobody_listed_keeps_no_sentence_of_a_user():
@@ -63,9 +67,9 @@ def test_a_field_that_nobody_listed_keeps_no_sentence_of_a_user():
         ours: str
         theirs: list[str]
 
-    later = Later(CONTEXT_TOO_SMALL, [ORDINARY, f"it failed with ValueError: {ORDINARY}", "ids 11 22 33 44"])
+    later = Later(CONTEXT_TOO_SMALL, [ORDINARY, f"it failed with ValueError: {ORDINARY}", f"it failed with {CARD}"])
     cleaned = Fields(Recording(), Aliases()).shown(later)
-    assert cleaned == Later(CONTEXT_TOO_SMALL, ["TEXT", "it failed with ValueError: TEXT", "TEXT2"])
+    assert cleaned == Later(CONTEXT_TOO_SMALL, ["TEXT", "it failed with ValueError: TEXT", "it failed with TEXT2"])
 
 
 @pytest.mark.parametrize("path", LOGS, ids=lambda path: path.name)
@@ -74,65 +78,6 @@ def test_a_log_gives_the_same_findings(path):
     cleaned = private(recording)[0]
     assert figures_and_findings(diagnose(cleaned)) == figures_and_findings(diagnose(recording))
     assert [note.partition(": ")[2] for note in cleaned.notes] == [note.partition(": ")[2] for note in recording.notes]
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        f"slot update_slots: id  0 | task 7 | old: ... {ORDINARY} | {MARK}",
-        "slot update_slots: id  0 | task 7 |     1234     567     890      12     345",
-        f'srv    operator(): got exception: {{"error":{{"message":"{ORDINARY}"}}}}',
-        f"srv    send_error: task id = 3, error: Failed to parse input at pos 0: {ORDINARY}",
-        f"ValueError: {ORDINARY}",
-        f"> {ORDINARY}",
-        f"{ORDINARY} llama_perf_context_print: load time = 12.03 ms",
-        f"llama_model_loader: - kv  9: general.description str = {ORDINARY}",
-        f'{OLLAMA}TRACE source=bytepairencoding.go:1 msg=encoded string="{ORDINARY}" ids="[1234 567 890 12 345]"',
-        f'{OLLAMA}DEBUG source=routes.go:1 msg="chat request" later="{ORDINARY}" raw="{ORDINARY}"',
-        f'{OLLAMA}ERROR source=server.go:1 msg="post predict" error="cannot parse: {ORDINARY}"',
-        f'{OLLAMA}INFO source=routes.go:1 msg="server config" env="map[NO_PROXY:{MARK},{ORDINARY} A:1]"',
-        f"{OLLAMA}DEBUG source=server.go:1 msg=subprocess OLLAMA_ORIGINS={MARK} PROJECT={MARK}",
-    ],
-)
-def test_lines_that_can_hold_a_prompt(line):
-    assert found_in(line, [1234, 567, 890, 12, 345])
-    assert not found_in(repr(shown(log=line, last_lines=[line], reason=line)), [1234, 567, 890, 12, 345])
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "0.01.234.567 I load_tensors:        CUDA0 model buffer size =  4403.49 MiB",
-        "slot      release: id  0 | task 7 | stop processing: n_past = 40, truncated = 0",
-        "ggml_cuda_init: failed to initialize CUDA: no CUDA-capable device is detected",
-        "error: invalid argument: --mlock",
-        f'{OLLAMA}INFO source=routes.go:1 msg="server config" env="map[HTTPS_PROXY: OLLAMA_KEEP_ALIVE:5m0s]"',
-        f'{OLLAMA}WARN source=runner.go:1 msg="truncating input prompt" limit=4096 prompt=5000 keep=4 new=4096',
-        f'{OLLAMA}INFO source=server.go:1 msg="starting runner" cmd="/usr/bin/ollama runner --port 40000 --threads 4"',
-        '[GIN] 2030/01/02 - 03:04:05 | 200 |  870.3ms |       127.0.0.1 | POST     "/api/generate"',
-    ],
-)
-def test_lines_that_stay(line):
-    assert shown(log=line).log == line
-
-
-@pytest.mark.parametrize(
-    ("command", "expected"),
-    [
-        ("PIN=1234 OMP_NUM_THREADS=2 llama-server -c 4096", "PIN=TEXT OMP_NUM_THREADS=2 llama-server -c 4096"),
-        (f"$env:OWNER='{ORDINARY}'; llama-cli.exe -t 2", "$env:OWNER='TEXT'; llama-cli.exe -t 2"),
-        (f"llama-server --chat-template '{ORDINARY}' -fa on", "llama-server --chat-template 'TEXT' -fa on"),
-        ("""llama-server --chat-template-kwargs '{"a": 1}'""", "llama-server --chat-template-kwargs 'TEXT'"),
-        (f"llama-cli -sys {ORDINARY} -n 5", "llama-cli -sys TEXT2 -n 5"),
-        (f"docker run -e 'NOTE={MARK}' -p 80:80 image -t 2", "docker run -e NOTE=TEXT -p 80:80 image -t 2"),
-        (f"Llama(n_ctx=512, owner={ORDINARY!r}, n_threads=2)", "Llama(n_ctx=512, owner='TEXT', n_threads=2)"),
-        (f'# "metadata": {{"a": "{ORDINARY}"}}, "top_k": 0', '# "metadata": "TEXT", "top_k": 0'),
-        (r"taskset -c 0-3 llama-cli -ot 'blk\.(1|2)\.ffn_.*=CPU' -ts 3,1 -ctk q8_0 --poll 0", None),
-        ("Llama(tensor_split=[0.5, 0.5], flash_attn=True, type_k=8)", None),
-    ],
-)
-def test_commands(command, expected):
-    assert shown(command=command).command == (expected or command)
 
 
 @settings(max_examples=150)
@@ -145,12 +90,15 @@ def test_no_command_is_too_odd_to_be_cleaned(pieces):
 
 def test_a_request_keeps_its_settings_and_the_shape_of_its_schema():
     schema = {"type": "object", "description": ORDINARY, "properties": {MARK: {"type": "string"}}}
+    schema |= {"enum": [int(PIN), DATE], "default": CARD, "minimum": int(PIN)}
     request = {"top_k": 0, "samplers": ["top_k"], "json_schema": schema, "metadata": {"note": ORDINARY}}
+    request |= {"account": int(PIN), "top_p": PHONE, "grammar": f'root ::= "{CARD}" [{PIN}] x{HEX} [0-9]+ "," # {DATE}'}
     profile = Profile(request=request, messages=[{"role": "user", "content": SECRET}])
     cleaned = private(Recording(profile=profile))[0].profile
     assert not found_in(repr(cleaned))
     assert (cleaned.request["top_k"], cleaned.request["samplers"]) == (0, ["top_k"])
     assert list(cleaned.request["json_schema"]["properties"].values()) == [{"type": "string"}]
+    assert re.fullmatch(r'root ::= "TEXT\d+" \[TEXT\d+\] TEXT\d+ \[0-9\]\+ "," ', cleaned.request["grammar"])
 
 
 @pytest.mark.parametrize("name", shipped_profiles())
@@ -174,3 +122,13 @@ def test_a_shipped_profile_stays_whole(name):
 def test_why_an_engine_failed_stays(status, log):
     reason = why_it_ended(status, log)
     assert shown(reason=reason).reason == reason
+
+
+@pytest.mark.parametrize("planted", [ORDINARY, CARD, PHONE, PIN, DATE, HEX])
+@pytest.mark.parametrize(
+    "log", ["ValueError: {}", "error: invalid argument: {}", "error loading model: {}", "CUDA error: {}"]
+)
+def test_what_a_failed_engine_quotes_goes(log, planted):
+    lines = [log.format(planted), planted]
+    run = shown(reason=why_it_ended(1, lines[0]), last_lines=lines)
+    assert run.reason.startswith("it ") and run.last_lines and not found_in(repr(run))

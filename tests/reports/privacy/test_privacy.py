@@ -1,20 +1,23 @@
 import io
 import shlex
 import string
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from perfdoctor import api
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.logs.read import read_log
 from perfdoctor.record.facts import Said
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.scrub import map_text
 from perfdoctor.record.store import open_recording
-from perfdoctor.reports.privacy import names as private_names
-from perfdoctor.reports.privacy.redaction import private, private_text
+from perfdoctor.reports.privacy.redaction import private
 from tests.reports.outputs import figures_and_findings, unpacked, written
+from tests.reports.privacy.markers import DATE, HEX, PHONE, PIN, found_in
 from tests.reports.scripted import comparison
 
 # "zq" keeps a planted value from being a word that a report holds anyway.
@@ -93,18 +96,9 @@ def test_single_files_are_private_and_say_so(tmp_path, capsys, suffix):
     assert "keys, tokens and passwords" in said and "user names and home folders" in said
 
 
-def as_this_machine(monkeypatch, user, host):
-    for variable in ("USER", "USERNAME", "LOGNAME"):
-        monkeypatch.setenv(variable, user)
-    monkeypatch.setattr(private_names.socket, "gethostname", lambda: host)
-
-
-@pytest.mark.parametrize(
-    ("user", "host"),
-    [("root", "user"), ("user", "llama"), ("llama", "cpu"), ("a", "server"), ("python", "failed"), ("failed", "mlock")],
-)
+@pytest.mark.parametrize(("user", "host"), [("root", "user"), ("llama", "cpu"), ("failed", "mlock")])
 def test_names_that_are_also_words_change_no_finding(monkeypatch, user, host):
-    as_this_machine(monkeypatch, user, host)
+    monkeypatch.setenv("LOGNAME", user)
     recording = comparison()
     recording.runs[0].log += f"{user}@{host}:~$ llama-server -m /home/{user}/story.gguf\n"
     shown, _ = private(recording)
@@ -113,14 +107,6 @@ def test_names_that_are_also_words_change_no_finding(monkeypatch, user, host):
     before = diagnose(recording)
     assert "mlock-failed" in [finding.cause for finding in before.findings]
     assert figures_and_findings(diagnose(shown)) == figures_and_findings(before)
-
-
-def test_this_machines_names_go_where_nothing_marks_them(monkeypatch):
-    as_this_machine(monkeypatch, "zqann", "zqbox.example.org")
-    monkeypatch.setenv("HOME", "/lustre/group7/u123")
-    monkeypatch.setenv("USERPROFILE", "/lustre/group7/u123")
-    text = private_text("ZQANN_models on zqbox, in /lustre/group7/u123/x")
-    assert text == "USER2_models on HOST, in /home/USER/x"
 
 
 def test_names_in_a_log_from_another_machine():
@@ -135,50 +121,33 @@ def test_names_in_a_log_from_another_machine():
     assert "n_threads = 4" in shown and "zq" not in shown and "diary" not in shown
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("C:\\Users\\Zoë van Dam\\m.gguf", "C:\\Users\\USER\\m.gguf"),
-        ("/mnt/c/Users/zqann/m.gguf", "/mnt/c/Users/USER/m.gguf"),
-        ("/root/.cache/m.gguf", "/home/USER/.cache/m.gguf"),
-        ("zqann@Zq-MacBook llama.cpp % ls", "USER@HOST llama.cpp % ls"),
-        ("Mar  3 10:00:01 zqbox ollama[12]: hi", "Mar  3 10:00:01 HOST ollama[12]: hi"),
-        ("--rpc zqa:50052,zqb:50052", "--rpc HOST:50052,HOST2:50052"),
-        ("\\\\zqnas\\models\\m.gguf", "\\\\HOST\\models\\m.gguf"),
-        ("from 192.168.1.20:5000 and fe80::1c2:3", "from ADDRESS:5000 and ADDRESS2"),
-        ("/data/zqann/llama.cpp/tools/m.gguf", "/data/FOLDER/llama.cpp/tools/m.gguf"),
-        ("/mnt/d/zqann/m.gguf /mnt/d/zqbob", "/mnt/d/FOLDER/m.gguf /mnt/d/FOLDER2"),
-        ("D:\\Zoë Dam\\models\\m.gguf", "D:\\FOLDER\\models\\m.gguf"),
-        ("OLLAMA_MODELS:/gpfs/zq.ann7/models", "OLLAMA_MODELS:/gpfs/FOLDER/models"),
-        ("Failed to connect to zqbox:50052", "Failed to connect to HOST:50052"),
-        ("on DESKTOP-4F7K2QZ, Zqs-MacBook-Pro and ip-10-0-1-5", "on HOST, HOST2 and HOST3"),
-        ("ask zq@example.org", "ask EMAIL"),
-        ('llama-cli -p "two\nlines" -n 5', 'llama-cli -p "TEXT" -n 5'),
-        ("""--run 'llama-cli -p '"'"'a b'"'"' -n 5'""", """--run 'llama-cli -p '"'"'TEXT'"'"' -n 5'"""),
-        ("slot process_toke: next token: 42 'Dear'", "slot process_toke: next token: 42 'TEXT'"),
-    ],
-)
-def test_what_goes(text, expected):
-    assert private_text(text) == expected
-    assert private_text(expected) == expected
+def test_nothing_is_said_to_be_private_only_if_the_copy_is_the_same():
+    recording = comparison()
+    recording.runs[1].python_profile = None
+    assert private(recording) == (recording, [])
+    for change in (
+        {"command": "http://127.0.0.1:8080/v1?a=1"},
+        {"log": "main: model loaded, for Max\n"},
+        {"last_lines": ["for Max"]},
+        {"reason": "for Max"},
+    ):
+        assert private(replace(recording, runs=[replace(recording.runs[0], **change), *recording.runs[1:]]))[1], change
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "http://127.0.0.1:8080 http://localhost:1 http://[::1]:2 --host 0.0.0.0",
-        "Linux 5.15.153.1-microsoft-standard-WSL2, driver 31.0.101.5, at 12:34:56, bus 0000:01:00.0",
-        "docker run -p 8080:8080 ghcr.io/ggml-org/llama.cpp:server",
-        "llama-bench -p 512 -r 5",
-        "/models/DeepSeek-R1/DeepSeek-R1-Q2_K.gguf /mnt/nas/models/m.gguf /usr/share/vulkan/icd.d/x.json",
-        "POST /v1/chat/completions, 12 tokens/second/slot, /opt/conda/envs/py/lib/libllama.so",
-        "https://huggingface.co/bartowski/model/resolve/main/m.gguf",
-        "pip install --extra-index-url https://abetlen.github.io/llama-cpp-python/whl/cu121",
-        "CUDA_Host compute buffer size = 8.01 MiB, std::bad_alloc",
-    ],
-)
-def test_what_stays(text):
-    assert private_text(text) == text
+def test_a_report_of_a_report_keeps_different_values_apart():
+    runs = [Run("a", "llama-server", "llama-server --alias TEXT"), Run("b", "llama-server", "llama-server --alias max")]
+    shown = private(Recording(runs=runs))[0]
+    assert [run.command for run in shown.runs] == ["llama-server --alias TEXT", "llama-server --alias TEXT2"]
+    assert private(shown)[0] == shown
+
+
+def test_an_attachment_of_the_first_release_loses_what_that_let_through(tmp_path):
+    """It was made from a log with a table and an engine's lines in the answer, and a secret in a flag."""
+    stored = Path(__file__).with_name("attachment-0.1.0.zip")
+    assert {PHONE, PIN, DATE, HEX[:8]} <= set(found_in("".join(unpacked(stored).values())))
+    files = unpacked(api.report(stored, output=tmp_path / "again.zip").path)
+    assert not found_in("".join(files.values()))
+    assert "threads-too-few" in files["summary.txt"]
 
 
 def test_a_home_outside_the_usual_place_is_listed_as_removed(tmp_path, monkeypatch):

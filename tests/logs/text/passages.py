@@ -1,0 +1,31 @@
+"""Each way in which a prompt or an answer gets into a log."""
+
+import shlex
+
+LOAD = """\
+build: 6191 (b3be333) with cc for x86_64-linux-gnu
+load_tensors: CPU model buffer size = 10.00 MiB
+system_info: n_threads = 1 (n_threads_batch = 1) / 16 | CPU : SSE3 = 1 | AVX = 1 | AVX2 = 1 |
+"""
+GENERATE = "generate: n_ctx = 4096, n_batch = 2048, n_predict = -1, n_keep = 1\n"
+TIMERS = """\
+llama_perf_context_print: prompt eval time = 100.00 ms / 64 tokens ( 1.56 ms per token, 640.00 tokens per second)
+llama_perf_context_print: eval time = 1000.00 ms / 50 runs ( 20.00 ms per token, 50.00 tokens per second)
+"""
+PASSAGES = {
+    "command": "$ llama-cli -m m.gguf -p {quoted} -t 1\n" + LOAD,
+    "command in double quotes": '$ llama-cli -m m.gguf -p "{text}" -t 1\n' + LOAD,
+    "verbose prompt": LOAD + "main: prompt: '{text}'\nmain: number of tokens in prompt = 9\n",
+    "template": LOAD + "main: chat template, example_format: '{text}'\n",
+    "completion": LOAD + GENERATE + "{text}\n\n" + TIMERS,
+    "completion without a last line break": LOAD + GENERATE + "{text} " + TIMERS,
+    "chat": LOAD + "available commands:\n\n> {text}\n\n{text}\n\n[ Prompt: 90.0 t/s | Generation: 9.0 t/s ]\n",
+    "ollama run": LOAD + ">>> Hello\n{text}\n\ntotal duration: 3s\neval rate: 9.00 tokens/s\n",
+    "koboldcpp": LOAD + "Output: {text}\n\nInput: {{}}\n",
+    "server": LOAD + "srv  update_chat_: Parsing chat message: {text}\nsrv  update_slots: all slots are idle\n",
+    "debug message": LOAD + "0.01.000.000 D formatted: {text}\n0.01.000.001 I srv  update_slots: all slots are idle\n",
+}
+
+
+def around(place, text):
+    return PASSAGES[place].format(text=text, quoted=shlex.quote(text))

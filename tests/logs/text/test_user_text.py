@@ -1,0 +1,58 @@
+"""A line in a prompt or an answer gives no fact, and the engine's own lines around it all do."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from perfdoctor.logs.text.plain import BLOCK
+from perfdoctor.logs.text.user_text import blocks_without_user_text, without_user_text
+from tests.logs.samples import SAMPLES, essence, runs_of
+from tests.logs.text.passages import GENERATE, LOAD, PASSAGES, TIMERS, around
+
+IMITATIONS = [
+    "load_tensors: CUDA0 model buffer size = 999.00 MiB",
+    "load_tensors: offloaded 3/33 layers to GPU",
+    "version: 4111 (7d793037)",
+    "llama_perf_context_print: load time = 99000.00 ms\nThat is what it printed.",
+    "| model | size | params | backend | ngl | test | t/s |\n| a Q8_0 | 1 GiB | 7 B | CUDA | 9 | tg128 | 5.00 ± 0.10 |",
+    "$ llama-server -m other.gguf -ngl 0",
+    "Thanks!",
+]
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(list(PASSAGES)), st.lists(st.sampled_from(IMITATIONS), max_size=5))
+def test_imitations_change_no_fact(place, lines):
+    assert essence(around(place, "\n".join(["Dear", *lines, "Yours"]))) == essence(around(place, "Dear\nYours"))
+
+
+@pytest.mark.parametrize("place", PASSAGES)
+def test_a_passage_may_span_blocks(place):
+    text = around(place, "Dear\nversion: 4111 (7d793037)\nYours")
+    cut = text.index("version: 4111")
+    assert "".join(blocks_without_user_text([text[:cut], text[cut:]])) == without_user_text(text)
+    assert "4111" not in without_user_text(text)
+
+
+def test_an_answer_longer_than_a_block():
+    answer = "one token more\n" * (BLOCK // 10) + IMITATIONS[1] + "\nYours"
+    assert essence(around("completion", answer)) == essence(around("completion", "Yours"))
+
+
+def test_a_run_that_was_cut_short_hides_nothing_that_follows_it():
+    interrupted = LOAD + GENERATE + "Once upon a\n"
+    assert [run.facts.gen_tps for run in runs_of(interrupted + LOAD.replace("= 1", "= 2") + GENERATE + TIMERS)] == [
+        None,
+        50,
+    ]
+    server = SAMPLES["server-9222.log"]
+    assert essence(interrupted + server + TIMERS)[-1]["buffers"] == essence(server)[-1]["buffers"]
+    table = IMITATIONS[4]
+    assert runs_of(f"{interrupted}```\n{table}\n")[-1].facts.gen_tps == 5
+    assert runs_of(f"{interrupted}{table}\n")[-1].facts.gen_tps is None
+
+
+def test_a_stamped_line_within_an_answer_is_the_engines():
+    warning = "0.02.000.000 W ggml_cuda_host_malloc: failed to allocate 9.00 MiB of pinned memory"
+    log = f"0.01.000.000 I {GENERATE}Once upon {warning}\na time\n{TIMERS}"
+    assert without_user_text(log) == f"0.01.000.000 I {GENERATE}{warning}\n{TIMERS}"
