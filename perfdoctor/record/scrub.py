@@ -12,7 +12,7 @@ _NOT_THE_MODELS = "".join(f"(?<!{word}[-_ ])" for word in ("bos", "eos", "eot", 
 _NAME = (
     r"(?:api[-_ ]?keys?|(?:access|secret|private|auth|license|subscription)[-_]?key"
     r"|(?-i:_KEY|_PAT|_PASS|_PWD|_AUTH|TOKEN)"
-    rf"|(?<=[-_'\"]){_NOT_THE_MODELS}token|(?-i:(?<=[a-z])Token|\btoken(?=[=:](?! *[\d.]{{1,7}}(?!\S))))"
+    rf"|(?<=[-_'\"]){_NOT_THE_MODELS}token|(?-i:(?<=[a-z])Token|(?<!first-)\btoken(?=[=:](?! *[\d.]{{1,7}}(?!\S))))"
     r"|secrets?|passw(?:or)?d|passphrase|credentials?|connect[-_]code|api[-_]prefix|root[-_]path)"
 )
 # A quoted word inside a quoted line, as in --run 'llama-server --api-key '"'"'a b'"'"''.

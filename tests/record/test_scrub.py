@@ -67,6 +67,7 @@ def test_a_secret_goes_however_it_had_to_be_quoted(middle):
         "load: control token:      1 '<s>' is not marked as EOG",
         "llama.attention.key_length u32 = 128, token_embd.weight",
         '--api-key-file keys.txt --api-key $KEY {"max_tokens": 5, "api_key": null}',
+        "perfdoctor gate --tolerance first-token=20% --tolerance first-token=off",
         "TOKENIZERS_PARALLELISM=false --hf-repo a/b hf_model_repo_id_of_the_model",
     ],
 )
