@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from typing import Any
 
+from perfdoctor.logs.text.frames import TEXT_FLAG
 from perfdoctor.logs.text.macros import with_macros
 from perfdoctor.logs.text.plain import plain
 from perfdoctor.logs.text.unwrap import blank_between
@@ -51,7 +52,7 @@ def _unquoted(line: re.Match[str]) -> str:
 
 def _unescaped(line: str) -> str:
     """A log that a host has put into one string, as an error's text."""
-    if not _ESCAPED_BREAK.search(line) or _USER_TEXT.search(line, 0, 200):
+    if not _ESCAPED_BREAK.search(line) or _USER_TEXT.search(line, 0, 200) or re.search(TEXT_FLAG, line):
         return line
     return _ESCAPED.sub(lambda found: {"n": "\n", "r": "", "t": " "}.get(found[1], found[1]), line)
 

@@ -88,6 +88,8 @@ _COARSE_BREAKS = (
     r" (?=time=\d{4}-)",
     r" (?=[a-z][a-z_]{2,40}_[a-z_]{1,40}: |s(?:rv|lot) )(?<![:a-z] )(?<![vtne ]  )",
 )
+TEXT_FLAG = r" -(?:p|sys|r|-(?:system-|reverse-)?prompt|-in-(?:prefix|suffix)|-chat-template|-grammar)[ =]"
+_TYPED_TEXT = re.compile(rf"""{TEXT_FLAG}(?:'[^']{{0,6000}}'|"(?:[^"\\]|\\.){{0,6000}}")+(?!\S)""")
 _BARE_HEAD = re.compile(rf"(?:{_COMPONENT}|\w{{1,60}}: ?|srv|slot|cmn|que|res|spec) {{0,14}}")
 
 
@@ -105,6 +107,9 @@ def messages(line: str, start: int) -> list[tuple[int, int]]:
         # A message's last word and the next one's head look like a single head.
         cuts = [cut for cut in cuts if not any(0 < at - cut < 20 and line[cut:at].isalpha() for at in glued)] + glued
     cuts += [found.start() - 1 for found in _GLUED_STAMP.finditer(line, start + 2) if line[found.start() - 2] != " "]
+    # A prompt in a command may hold anything.
+    for typed in _TYPED_TEXT.finditer(line, start) if cuts else ():
+        cuts = [cut for cut in cuts if not typed.start() < cut < typed.end()]
     spans = []
     for cut in sorted(cuts):
         if cut <= start or _BARE_HEAD.fullmatch(line, start, cut) or _inside_value(line, start, cut):

@@ -4,21 +4,32 @@ import heapq
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
-from perfdoctor.logs.text.frames import STRONG_HEAD, frame_end
+from perfdoctor.logs.text.frames import STRONG_HEAD, TEXT_FLAG, frame_end
 
 
 @dataclass(frozen=True)
 class _Passage:
-    """The user's text lies between the end of `opening` and the start of `closing`."""
+    """The user's text lies between the end of `opening` and the start of `closing`.
 
-    hint: str  # a block without this text has no such passage
+    An opening starts with plain text and looks behind it for the rest, which is many times quicker to search for.
+    """
+
     opening: str
     closing: str
     restart: str = "(?!)"  # shows that the passage was cut short, and that another program has started
-    ends_unclosed: bool = False  # with no closing, it lasts until the first line of a paste or of an engine
+    may_be_cut_short: bool = False  # otherwise an opening with no closing is taken for something else
     gap: str = "\n"  # what stands in its place
+
+
+def _after(*labels: str) -> str:
+    """Return a pattern for the colon and blank that follow one of these labels."""
+    return f": (?:{'|'.join(f'(?<={re.escape(label)}: )' for label in labels)})"
+
+
+def _at_line_start(text: str) -> str:
+    return rf"{text}(?<![^\n]{text})"
 
 
 _STAMP = r"(?:\d\.\d\d\.\d{3}\.\d{3} [IWED] |time=\S{10,40} level=|\[GIN\] \d)"
@@ -27,128 +38,141 @@ _TIMER = r"(?:llama_perf_\w{1,20}|common_perf_print|llama_print_timings): "
 _REST_OF_A_TIMER = r"[\d\s.,()/=a-z]{0,80}"  # where a terminal has wrapped its line
 _GENERATE = r"generate: n_ctx = \d{1,12}, n_batch = \d{1,12}(?:, n_\w{1,9} = -?\d{1,12}){0,4}"
 _JSON_END = r'(?:\\n"[^\n]{0,200})?'  # where a log driver has wrapped each line
-_TEXT_FLAG = r" (?:-p|-sys|-r|--(?:system-|reverse-)?prompt|--in-(?:prefix|suffix)|--chat-template|--grammar)[ =]"
-_ECHO = r"(?:[Pp]rompt|example_format|chat_example|Input (?:prefix|suffix)): "
+_ECHO = _after("prompt", "formatted", "example_format", "chat_example", "Input prefix", "Input suffix")
 _END_OF_WORD = r"(?= {1,9}[-|<>2\\]| {0,9}$)"
+_OLLAMA_TIMES, _OLLAMA_LIST = r"total duration: +\d", r"SIZE +PROCESSOR"
 
 _PASSAGES = (
     # A pasted command whose prompt has several lines.
-    _Passage(" '", rf"""{_TEXT_FLAG}(?:'[^'\n]*'"'")*'(?=[^'\n]*$)""", rf"""(?<!'"'")'{_END_OF_WORD}""", gap="..."),
-    _Passage(' "', rf'{_TEXT_FLAG}"(?=(?:[^"\\\n]|\\.)*$)', rf'(?<!\\)"{_END_OF_WORD}', gap="..."),
+    _Passage(
+        rf"""{TEXT_FLAG}(?:'[^'\n]{{0,4000}}'"'")*'(?=[^'\n]{{0,4000}}$)""", rf"""(?<!'"'")'{_END_OF_WORD}""", gap="..."
+    ),
+    _Passage(rf'{TEXT_FLAG}"(?=(?:[^"\\\n]|\\.){{0,4000}}$)', rf'(?<!\\)"{_END_OF_WORD}', gap="..."),
     # An engine that repeats a prompt in quotes.
-    _Passage("main: prompt: ", r"main: prompt: '", r"'\n.{0,40}main: number of tokens in prompt", gap=""),
-    _Passage(": '", rf"{_ECHO}'(?![^\n]*' ?$)", r"' ?$", gap=""),
-    _Passage(': "', rf'{_ECHO}"(?![^\n]*")', r'" ?$', gap=""),
+    _Passage(r"main: prompt: '", r"'\n.{0,40}main: number of tokens in prompt", gap=""),
+    _Passage(rf"{_ECHO}'(?=.{{0,4000}}$(?<!')(?<!' ))", r"' ?$", gap=""),
+    _Passage(rf'{_ECHO}"(?=[^"\n]{{0,4000}}$)', r'" ?$', gap=""),
     # llama-completion, and llama-cli until December 2025. One timer line alone may be part of the answer.
     _Passage(
-        "generate: n_ctx",
         _GENERATE + _JSON_END,
         rf"{_TIMER}.{{0,200}}?(?:\n{_REST_OF_A_TIMER})?(?:\n.{{0,120}}?)?{_TIMER}",
         restart=_GENERATE,
-        ends_unclosed=True,
+        may_be_cut_short=True,
     ),
     # llama-cli as a chat, `ollama run`, and koboldcpp.
-    _Passage("\n> ", r"^> (?!.{0,200}llama)", r"^\[ Prompt: [\d.,]+ t/s \|", r"^available commands:"),
-    _Passage("\n>>> ", r"^>>> ", r"total duration: +\d", r"SIZE +PROCESSOR"),
-    _Passage(" run ", r"ollama(?:\.exe)? run .*", r"total duration: +\d", r"SIZE +PROCESSOR"),
+    _Passage(_at_line_start("> ") + r"(?!.{0,200}llama-)", r"^\[ Prompt: [\d.,]+ t/s \|", r"^available commands:"),
+    _Passage(_at_line_start(">>> "), _OLLAMA_TIMES, _OLLAMA_LIST),
+    _Passage(r" run (?:(?<=ollama run )|(?<=ollama\.exe run )).*", _OLLAMA_TIMES, _OLLAMA_LIST),
     _Passage(
-        "Output: ", "^Output: ", r"^(?:Input: |Processing Prompt |.{0,12}C(?:tx|ontext)Limit:)", ends_unclosed=True
+        _at_line_start("Output: "),
+        r"^(?:Input: |Processing Prompt |.{0,12}C(?:tx|ontext)Limit:)",
+        may_be_cut_short=True,
     ),
     # A server's message that quotes a request or an answer.
     _Passage(
-        "srv ",
-        r"(?:: (?:Parsing chat message|got exception)|send_error|\| (?:old|new)): ",
-        rf"^(?=.{{0,80}}(?:{_COMPONENT}|{_STAMP}))",
+        _after("Parsing chat message", "got exception", "send_error", "| old", "| new"),
+        rf"^(?=.{{0,80}}?(?:{_COMPONENT}|{_STAMP}))",
     ),
     # Where messages are stamped, a line with no stamp continues the debug message above it.
-    _Passage(" D ", rf" D (?<=\.\d{{3}} D ).*$(?!\n.{{0,80}}{_STAMP})", rf"^(?=.{{0,80}}{_STAMP})"),
+    _Passage(rf" D (?<=\.\d{{3}} D ).*$(?!\n.{{0,80}}?{_STAMP})", rf"^(?=.{{0,80}}?{_STAMP})"),
 )
 
 _LOAD_LINE = re.compile(r"\b(?:llama_model_load\w{0,9}|print_info|llm_load_\w{1,20}|load_tensors|llama_context): ")
 _LINES_OF_A_LOAD = 25  # a real one has over a hundred
-_END_OF_UNCLOSED = re.compile(
-    rf"^(?:```|\+-----|\S{{0,200}}[$#%>] \S|.{{0,200}}llama-[a-z]+\S* -|.{{0,80}}?\b(?:{STRONG_HEAD.pattern}))", re.M
-)
+# What ends a passage that was cut short: the next thing that was pasted, a crash, or the start of the next load.
+_PASTED = r"```|\+-----|(?:\S+@\S+ ?\S*)?[$%] \S|PS \S+> |.{0,200}?llama-[a-z]+\S* -"
+_NEXT_PASTE = re.compile(rf"^(?:{_PASTED}|(?:ggml_\w+|warning|CUDA error): |.{{0,80}}?(?:{_TIMER}|{_COMPONENT}))", re.M)
+_NEXT_LOAD = re.compile(rf"^(?:{_PASTED}|.{{0,80}}?\b(?:{STRONG_HEAD.pattern}))", re.M)
+# A verbose engine prints these in the middle of an answer.
 _TIMES = r"(?:\n *(?:(?:prompt )?eval time|total time|draft acceptance rate) = .*)*"
-_STAMPED_LINE = re.compile(rf"{_STAMP}.*{_TIMES}")
-_SERVER_LINE = re.compile(rf"{_COMPONENT}.*{_TIMES}")
+_ENGINE_LINES = (
+    re.compile(rf"(?:\[ ?\d{{4,5}}\] )?\d{{0,5}}{_STAMP}.*{_TIMES}"),
+    re.compile(rf"{_COMPONENT}.*{_TIMES}"),
+)
 _INTERACTIVE = re.compile("== Running in interactive mode. ==")
 _LONGEST_PASSAGE = 1 << 20
+_LONGEST_FRAME = 200
 
 
 def without_user_text(text: str) -> str:
-    return _without_passages(text, is_last=True)[0]
+    return "".join(blocks_without_user_text([text]))
 
 
 def blocks_without_user_text(texts: Iterable[str]) -> Iterator[str]:
-    held = ""
+    remover = _Remover()
     for text, following in pairwise(chain(texts, [None])):
-        kept, held = _without_passages(held + (text or ""), is_last=following is None)
-        yield kept
+        yield remover.without_passages(text or "", is_last=following is None)
 
 
-def _without_passages(text: str, is_last: bool) -> tuple[str, str]:
-    """Return the text without its passages, and its end, if a passage starts there that the next block may close."""
-    kept: list[str] = []
-    done = 0
-    closings: dict[_Passage, re.Match[str] | None] = {}
-    skipped_until: dict[_Passage, int] = {}
-    for opening, passage in heapq.merge(*(_openings(text, each) for each in _PASSAGES), key=lambda it: it[0].start()):
-        if opening.start() < max(done, skipped_until.get(passage, 0)):
-            continue
-        start = opening.end()
-        known = closings.get(passage)
-        if passage not in closings or (known and known.start() < start):
-            closings[passage] = re.compile(passage.closing, re.M).search(text, start)
-        closing = closings[passage]
-        if not closing and not is_last and len(text) - start < _LONGEST_PASSAGE:
-            line_start = max(done, text.rfind("\n", 0, opening.start()) + 1)
-            return "".join([*kept, text[done:line_start]]), text[line_start:]
-        end = closing.start() if closing else len(text)
-        restart = _restart(text, start, end, passage) if closing else end
-        if restart is not None and not passage.ends_unclosed:
-            skipped_until[passage] = restart
-            continue
-        if restart is not None:
-            pasted = _END_OF_UNCLOSED.search(text, start, end)
-            end = pasted.start() if pasted else end
-        end = _before_frame(text, start, end)
-        lines = _engine_lines(text, start, end)
-        kept += [text[done:start], "\n".join(["", *lines, ""]) if lines else passage.gap]
-        done = end
-    return "".join([*kept, text[done:]]), ""
+class _Remover:
+    def __init__(self) -> None:
+        self._held = ""  # the start of a passage that the next block may close
+        self._printed: set[re.Pattern[str]] = set()  # those of _ENGINE_LINES that have been met outside a passage
+
+    def without_passages(self, block: str, is_last: bool) -> str:
+        text, self._held = self._held + block, ""
+        kept: list[str] = []
+        done = 0
+        closings: dict[_Passage, re.Match[str] | None] = {}
+        skipped_until: dict[_Passage, int] = {}
+        for opening, passage in heapq.merge(*(_openings(text, each) for each in _PASSAGES), key=_place):
+            if opening.start() < max(done, skipped_until.get(passage, 0)):
+                continue
+            start, closing = opening.end(), closings.get(passage)
+            if passage not in closings or (closing and closing.start() < start):
+                closing = closings[passage] = re.compile(passage.closing, re.M).search(text, start)
+            if not closing and not is_last and len(text) - start < _LONGEST_PASSAGE:
+                line_start = max(done, text.rfind("\n", done, opening.start()) + 1)
+                text, self._held = text[:line_start], text[line_start:]
+                break
+            end = closing.start() if closing else len(text)
+            restart = _restart(text, start, end, passage) if closing or passage.may_be_cut_short else end
+            if restart is not None and not passage.may_be_cut_short:
+                skipped_until[passage] = restart
+                continue
+            if restart is not None or not closing:
+                following = (_NEXT_PASTE if restart is None else _NEXT_LOAD).search(text, start, restart or end)
+                end = following.start() if following else restart or end
+            end = _before_frame(text, start, end)
+            kept.append(self._noted(text[done:start]))
+            kept.append(self._engine_lines(text[start:end]) or passage.gap)
+            done = end
+        return "".join([*kept, self._noted(text[done:])])
+
+    def _noted(self, text: str) -> str:
+        """Note how the engine's lines begin, from the last of them, and return the text."""
+        last = text[-4000:]
+        self._printed.update(each for each in _ENGINE_LINES if each not in self._printed and each.search(last))
+        return text
+
+    def _engine_lines(self, passage: str) -> str:
+        lines = _INTERACTIVE.findall(passage)[:1]
+        if pattern := next((each for each in _ENGINE_LINES if each in self._printed), None):
+            lines += pattern.findall(passage)
+        return "\n".join(["", *lines, ""]) if lines else ""
 
 
 def _openings(text: str, passage: _Passage) -> Iterator[tuple[re.Match[str], _Passage]]:
-    if passage.hint in text or text.startswith(passage.hint.lstrip("\n")):
-        for opening in re.finditer(passage.opening, text, re.M):
-            yield opening, passage
+    for opening in re.finditer(passage.opening, text, re.M):
+        yield opening, passage
+
+
+def _place(found: tuple[re.Match[str], _Passage]) -> int:
+    return found[0].start()
 
 
 def _restart(text: str, start: int, end: int, passage: _Passage) -> int | None:
     """Return where the stretch turns out to be no passage: another program has started, or a whole model is loaded."""
-    if found := re.compile(passage.restart, re.M).search(text, start, end):
-        return found.start()
-    for count, found in enumerate(_LOAD_LINE.finditer(text, start, end), 1):
-        if count == _LINES_OF_A_LOAD:
-            return found.start()
-    return None
+    found = re.compile(passage.restart, re.M).search(text, start, end)
+    loading = islice(_LOAD_LINE.finditer(text, start, end), _LINES_OF_A_LOAD - 1, None)
+    found = found or next(loading, None)
+    return found.start() if found else None
 
 
 def _before_frame(text: str, start: int, end: int) -> int:
     """Return the start of the line that `end` is in, if only a stamp or a log driver's wrapping stands between."""
-    line_start = text.rfind("\n", start, end) + 1
-    is_frame = line_start and (frame_end(text[line_start:end]) == end - line_start or text.startswith('{"', line_start))
-    return line_start if is_frame and text[end : end + 1] not in "'\"" else end
-
-
-def _engine_lines(text: str, start: int, end: int) -> list[str]:
-    """Return the lines that a verbose engine printed within a passage, known by how its earlier ones began."""
-    before = max(0, start - 4000)
-    marked = next((each for each in (_STAMPED_LINE, _SERVER_LINE) if each.search(text, before, start)), None)
-    lines = _INTERACTIVE.findall(text, start, end)[:1]
-    for found in marked.finditer(text, start, end) if marked else ():
-        line_start = max(start, text.rfind("\n", start, found.start()) + 1)
-        frame = re.search(r"(?:\[ ?\d{4,5}\] )?\d{0,5}$", text[max(line_start, found.start() - 14) : found.start()])
-        lines.append((frame[0] if frame else "") + found[0])
-    return lines
+    line_start = text.rfind("\n", max(start, end - _LONGEST_FRAME), end) + 1
+    if not line_start or text.startswith(("'", '"'), end):
+        return end
+    before = text[line_start:end]
+    return line_start if frame_end(before) == len(before) or before.startswith('{"') else end

@@ -79,7 +79,7 @@ class Commands:
 
     def _stands_alone(self, word: str, kind: Kind | None, program: str) -> bool:
         """Whether the word after a flag is a program, an image or a model."""
-        if word == "llama_cpp.server":
+        if word == "llama_cpp.server" or (program == "ollama" and self.values.places.is_model(word)):
             return True
         if kind is not None or not re.fullmatch(r"[\w./\\:~-]+", word):
             return False

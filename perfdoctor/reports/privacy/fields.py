@@ -143,7 +143,7 @@ class Fields:
         """A fact is quoted from a line of the log, from a command or a config, or in perfdoctor's own words."""
         quotes = []
         for text in facts.quotes[name]:
-            is_typed = facts.origin.get(name) == "flag" and not facts.host_app
+            is_typed = facts.origin.get(name) == "flag" and not any(text == line.text for line in facts.said)
             shown = self._commands.line(text) if is_typed else self.lines.line(text) or self.sentences.understood(text)
             quotes += [shown] if shown else []
         return quotes

@@ -15,6 +15,8 @@ llama_perf_context_print: eval time = 1000.00 ms / 50 runs ( 20.00 ms per token,
 PASSAGES = {
     "command": "$ llama-cli -m m.gguf -p {quoted} -t 1\n" + LOAD,
     "command in double quotes": '$ llama-cli -m m.gguf -p "{text}" -t 1\n' + LOAD,
+    "command on one line": "$ llama-cli -m m.gguf -p {one_line} -t 1\n" + LOAD,
+    "formatted chat": LOAD + "formatted: '{text}'\ntokenize the prompt\n",
     "verbose prompt": LOAD + "main: prompt: '{text}'\nmain: number of tokens in prompt = 9\n",
     "template": LOAD + "main: chat template, example_format: '{text}'\n",
     "completion": LOAD + GENERATE + "{text}\n\n" + TIMERS,
@@ -28,4 +30,4 @@ PASSAGES = {
 
 
 def around(place, text):
-    return PASSAGES[place].format(text=text, quoted=shlex.quote(text))
+    return PASSAGES[place].format(text=text, quoted=shlex.quote(text), one_line=shlex.quote(" ".join(text.split())))

@@ -26,7 +26,7 @@ def test_imitations_change_no_fact(place, lines):
     assert essence(around(place, "\n".join(["Dear", *lines, "Yours"]))) == essence(around(place, "Dear\nYours"))
 
 
-@pytest.mark.parametrize("place", PASSAGES)
+@pytest.mark.parametrize("place", [place for place in PASSAGES if "one line" not in place])
 def test_a_passage_may_span_blocks(place):
     text = around(place, "Dear\nversion: 4111 (7d793037)\nYours")
     cut = text.index("version: 4111")
@@ -49,7 +49,7 @@ def test_a_run_that_was_cut_short_hides_nothing_that_follows_it():
     assert essence(interrupted + server + TIMERS)[-1]["buffers"] == essence(server)[-1]["buffers"]
     table = IMITATIONS[4]
     assert runs_of(f"{interrupted}```\n{table}\n")[-1].facts.gen_tps == 5
-    assert runs_of(f"{interrupted}{table}\n")[-1].facts.gen_tps is None
+    assert essence(f"{interrupted}{table}\n{IMITATIONS[0]}\n") == essence(interrupted)
 
 
 def test_a_stamped_line_within_an_answer_is_the_engines():
