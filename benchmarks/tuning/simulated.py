@@ -122,7 +122,7 @@ def false_claims(jobs):
     print("On a line that is already the best: jobs that claim a gain.")
     met, told = True, Facts(flags=["-t", "-tb", "-ub", "-fa", "-fa=", "--no-mmap"], n_ctx=4096)
     for load, in_turn, budget in ((0.2, None, 40), (15, None, None), (15, True, None), (60, True, None)):
-        traits = {"facts": lambda facts: told, "first_ms": lambda facts: 500.0}
+        traits = {"facts": lambda facts: told, "prompt_ms": lambda facts, new, tokens: 500.0}
         results = [
             tuned("llama-server -t 8", Profile(), Setting(load, in_turn), seed, budget, **traits)[0]
             for seed in range(jobs)

@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Goal = Literal["answer", "generation", "first-token", "throughput"]
+FULL = 0.9  # a prompt of this share of a context fills it, since the rest is for the answer
+
+
+def fills(tokens: int | None, context: int | None) -> bool:
+    """Return whether a prompt of so many tokens is known to fill the context."""
+    return bool(tokens and context and tokens >= FULL * context)
 
 
 @dataclass
@@ -11,7 +17,7 @@ class Attempt:
     """One line measured against another.
 
     "search" tries a change, "without" takes one out of the best line again, "proof" measures that line against the
-    user's, and "fill" gives it a prompt as long as its context.
+    user's, and "fill" gives it prompts as long as its context.
     """
 
     kind: Literal["search", "without", "proof", "fill"]
@@ -24,6 +30,18 @@ class Attempt:
     failure: str | None = None
     tokens: int | None = None  # of a fill: the longest prompt that was answered
     context: int | None = None  # of a fill: the longest that the line allows
+    slots: int = 1  # of a fill: the prompts that the line takes at once
+    slot_tokens: int | None = None  # of a fill: the longest prompt that was answered in every slot at once
+    slot_context: int | None = None  # of a fill: the longest that the line allows then
+    required: bool = False  # of a fill: nothing else shows that the line is safe
+
+    @property
+    def slots_are_full(self) -> bool:
+        return self.slots == 1 or fills(self.slot_tokens, self.slot_context)
+
+    @property
+    def is_full(self) -> bool:
+        return self.slots_are_full and fills(self.tokens, self.context)
 
 
 @dataclass
@@ -69,7 +87,7 @@ class Tuned:
     gain: float | None = None  # of the best line, on new processes
     gain_low: float | None = None
     gain_high: float | None = None
-    candidate: str | None = None  # a line that looks better, and is not proved
+    candidate: str | None = None  # a line that looks better, and is not proved faster or not shown to be safe
     changes: list[Share] = field(default_factory=list)
     tried: list[Tried] = field(default_factory=list)
     untried: list[str] = field(default_factory=list)
@@ -78,3 +96,6 @@ class Tuned:
     ram_free_mib: float | None = None
     filled_tokens: int | None = None
     context_tokens: int | None = None
+    slots: int = 1  # that were given a prompt at once
+    filled_slot_tokens: int | None = None
+    slot_context_tokens: int | None = None

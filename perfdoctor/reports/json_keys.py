@@ -73,7 +73,7 @@ KEYS: dict[type, str] = {
     Account: "run against run_ms against_ms parts margins",
     Fixed: "run command gen_tps ttft_ms effects behaviour",
     Tuned: """goal run command proved steps gain gain_low gain_high candidate changes tried untried loads
-        gpu_free_mib ram_free_mib filled_tokens context_tokens""",
+        gpu_free_mib ram_free_mib filled_tokens context_tokens slots filled_slot_tokens slot_context_tokens""",
     Share: "setting change gain alone behaviour",
     Tried: "change gain kept failure",
     Ceiling: "run gen_tps bytes_per_token bandwidth_gbs basis",

@@ -1,7 +1,8 @@
 """The sentences on a tuning that the terminal and the page share."""
 
+from perfdoctor.analysis.tuning.goal import gain_in_words
 from perfdoctor.causes.evidence.vram import size
-from perfdoctor.record.tuning import Share, Tried, Tuned
+from perfdoctor.record.tuning import Share, Tried, Tuned, fills
 
 GOAL_NAMES = {
     "answer": "a whole answer",
@@ -9,21 +10,25 @@ GOAL_NAMES = {
     "first-token": "the first token",
     "throughput": "the total rate",
 }
-_FULL = 0.9  # the rest of a context is for the answer
 
 
-def percent(gain: float | None) -> str:
-    return "-" if gain is None else f"{gain:.1f}x" if gain >= 2 else f"{round(100 * (gain - 1)):+d}%"
+def gain_phrase(tuned: Tuned, gain: float | None) -> str:
+    return "not measured" if gain is None else gain_in_words(tuned.goal, gain)
 
 
-def share_phrase(share: Share) -> str:
+def share_phrase(tuned: Tuned, share: Share) -> str:
     if share.gain is None:
         return "the other changes need it"
-    return f"{percent(share.gain)}{'' if share.alone else ' when it was tried'}"
+    return f"{gain_phrase(tuned, share.gain)}{'' if share.alone else ' when it was tried'}"
 
 
-def outcome_of(tried: Tried) -> str:
-    return f"failed: {tried.failure}" if tried.failure else f"{percent(tried.gain)}{', kept' * tried.kept}"
+def outcome_of(tuned: Tuned, tried: Tried) -> str:
+    return f"failed: {tried.failure}" if tried.failure else f"{gain_phrase(tuned, tried.gain)}{', kept' * tried.kept}"
+
+
+def candidate_heading(tuned: Tuned) -> str:
+    so_far = f" ({gain_phrase(tuned, tuned.gain)} on new processes)" if tuned.gain else ""
+    return f"The best so far, {'not yet shown to be safe' if is_partly_filled(tuned) else 'not proved'}{so_far}:"
 
 
 def memory_sentence(tuned: Tuned) -> str:
@@ -33,20 +38,35 @@ def memory_sentence(tuned: Tuned) -> str:
 
 
 def is_partly_filled(tuned: Tuned) -> bool:
-    return tuned.proved and (tuned.filled_tokens or 0) < _FULL * (tuned.context_tokens or 0)
+    if not tuned.context_tokens:
+        return False
+    return not _slots_are_full(tuned) or not fills(tuned.filled_tokens, tuned.context_tokens)
 
 
 def fill_sentence(tuned: Tuned) -> str:
-    if not tuned.proved:
-        return ""
+    """Return what the tuned line, or the candidate, has shown on long prompts."""
     if not tuned.context_tokens:
-        return "It does not tell its context, so no prompt could fill it."
+        return "It does not tell its context, so no prompt could fill it." if tuned.proved else ""
+    if not _slots_are_full(tuned):
+        return (
+            f"The budget let each of its {tuned.slots} slots read only {tuned.filled_slot_tokens or 0:,} of "
+            f"{tuned.slot_context_tokens or 0:,} tokens, so longer prompts are untested."
+        )
     if is_partly_filled(tuned):
         return (
             f"The budget let it read only {tuned.filled_tokens or 0:,} of its context's {tuned.context_tokens:,} "
             "tokens, so a longer prompt is untested."
         )
-    return f"It survived a prompt of {tuned.filled_tokens:,} tokens, which fills its context."
+    if tuned.slots == 1:
+        return f"It survived a prompt of {tuned.filled_tokens:,} tokens, which fills its context."
+    at_once = f"It survived {tuned.slots} prompts of {tuned.filled_slot_tokens:,} tokens at once, which fill its slots"
+    if tuned.filled_tokens == tuned.filled_slot_tokens:
+        return f"{at_once}."
+    return f"{at_once}, and one of {tuned.filled_tokens:,} alone."
+
+
+def _slots_are_full(tuned: Tuned) -> bool:
+    return tuned.slots == 1 or fills(tuned.filled_slot_tokens, tuned.slot_context_tokens)
 
 
 def search_sentence(tuned: Tuned) -> str:

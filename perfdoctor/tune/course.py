@@ -16,7 +16,7 @@ from perfdoctor.tune.race import Races
 from perfdoctor.tune.search import USUAL_LOADS, Search
 
 DEFAULT_BUDGET = 300.0
-_LONGEST_FILL = 600.0
+_LONGEST_FILL = 600.0  # seconds, for a line that is safe without one
 _LONGEST_PROOF = 15  # times the shortest: a gain that needs more is too near the limit to be worth the wait
 _FIRST_SLICES = 6
 _MOST_FILES = 40
@@ -36,11 +36,7 @@ def run_tuning(job: Job, tuning: Tuning) -> None:
         search = Search(job, tuning, races, models)
         search.climb()
         search.prune()
-        if tuning.best == tuning.run or not _is_proved(job, tuning, search, races):
-            return
-        if not budget.given:
-            budget.seconds = max(budget.seconds, budget.spent() + _LONGEST_FILL)
-        if not (failure := search.fill(tuning.best, job.remaining()).failure):
+        if tuning.best == tuning.run or not (failure := _prove_and_fill(job, tuning, search, races)):
             return
         # The search is retraced without the step that is likeliest to have cost the memory.
         kept = [each for each in tuning.attempts if each.kind == "search" and each.kept and not each.failure]
@@ -59,6 +55,24 @@ def _measure_start(job: Job, tuning: Tuning) -> bool:
     if not is_measured():
         job.measure([name], until=is_known, seconds=job.remaining() / 10)
     return recording.run(name).status == "ok" and is_measured()
+
+
+def _prove_and_fill(job: Job, tuning: Tuning, search: Search, races: Races) -> str | None:
+    """Return why the best line failed on a full context, or None if it did not."""
+    budget = job.budget
+    if budget.given and search.needs_a_fill(tuning.best):
+        # It comes before the proof, so that a fill that the budget cannot hold leaves time to prove a safer line.
+        fill = search.fill(tuning.best, job.remaining() - races.proof_cost())
+        if fill.failure:
+            return fill.failure
+        if not fill.is_full:
+            search.drop_what_needs_a_fill()
+    if not _is_proved(job, tuning, search, races):
+        return None
+    if budget.given:
+        return search.fill(tuning.best, job.remaining()).failure
+    budget.seconds = max(budget.seconds, budget.spent() + _LONGEST_FILL)
+    return search.fill(tuning.best, math.inf if search.needs_a_fill(tuning.best) else job.remaining()).failure
 
 
 def _is_proved(job: Job, tuning: Tuning, search: Search, races: Races) -> bool:

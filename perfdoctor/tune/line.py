@@ -5,11 +5,13 @@ from typing import Any
 
 from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.offload import all_layers_offloaded, has_gpu
+from perfdoctor.causes.evidence.slots import capacity_of, settings_for_slots
 from perfdoctor.record.change import Change
 from perfdoctor.settings.table import TABLE, WRAPPER
 from perfdoctor.tune.moves.move import Move, fits_itself
 
 TAKE_NO_MEMORY = {"n_threads", "n_threads_batch", "numa", "mmap", WRAPPER}
+_SET_THE_CONTEXT = {"n_parallel", "n_ctx"}
 
 
 @dataclass(frozen=True)
@@ -44,22 +46,41 @@ class Line:
 
     @property
     def change(self) -> Change:
-        """What to type: also whatever keeps another setting from moving along."""
-        start, facts, settings = self.start, self.start.facts, dict(self.wanted.settings)
-        if start.about.is_binary and facts.origin.get("n_threads_batch") != "flag":
+        """Return what to type, which includes whatever keeps another setting from moving along."""
+        if not self.start.about.is_binary:
+            return self.wanted
+        return replace(self.wanted, settings=self._with_prompt_threads(self.wanted.settings) | self._context())
+
+    def as_typed(self, part: Change) -> Change:
+        """Return one of this line's changes with the -c that goes with it."""
+        if self.start.about.is_binary and part.touched & _SET_THE_CONTEXT:
+            return replace(part, settings=part.settings | self._context())
+        return part
+
+    def _with_prompt_threads(self, wanted: dict[str, Any]) -> dict[str, Any]:
+        """Without -tb, the threads for prompts follow -t."""
+        facts, settings = self.start.facts, dict(wanted)
+        if facts.origin.get("n_threads_batch") != "flag":
             for_prompts = settings.pop("n_threads_batch", facts.n_threads_batch)
-            if for_prompts and for_prompts != settings.get("n_threads", facts.n_threads):
+            has_flag = not facts.flags or not set(TABLE["n_threads_batch"].spellings).isdisjoint(facts.flags)
+            if has_flag and for_prompts and for_prompts != settings.get("n_threads", facts.n_threads):
                 settings["n_threads_batch"] = for_prompts
-        if start.about.is_binary and facts.n_ctx:
-            if "n_parallel" in settings and "--kv-unified" not in settings:
-                # It divides its context among the slots.
-                settings["n_ctx"] = (
-                    settings.get("n_ctx", facts.n_ctx) // (facts.n_parallel or 1) * settings["n_parallel"]
-                )
-            elif self.takes_memory and fits_itself(start) and has_gpu(start) and facts.origin.get("n_ctx") != "flag":
-                # Its fitting would make room by shortening the context.
-                settings.setdefault("n_ctx", facts.n_ctx)
-        return replace(self.wanted, settings=settings)
+        return settings
+
+    def _context(self) -> dict[str, Any]:
+        """Return the flags that give each slot its context. llama.cpp's -c is that of all slots together."""
+        start, wanted, capacity = self.start, self.wanted.settings, capacity_of(self.start)
+        if not capacity:
+            return {}
+        slots = wanted.get("n_parallel", capacity.slots)
+        kept = settings_for_slots(capacity, slots) if "n_parallel" in wanted else {}
+        if "n_ctx" in wanted:
+            return kept | {"n_ctx": wanted["n_ctx"] * slots}
+        may_be_refitted = fits_itself(start) and has_gpu(start) and start.facts.origin.get("n_ctx") != "flag"
+        if not kept and self.takes_memory and may_be_refitted:
+            # Its fitting would make room by shortening the context.
+            return {"n_ctx": start.facts.n_ctx}
+        return kept
 
     def _part(self, names: set[str]) -> Change:
         settings = {name: value for name, value in self.wanted.settings.items() if name in names}
@@ -67,6 +88,8 @@ class Line:
 
     def _is_as_typed(self, name: str, value: Any) -> bool:
         facts = self.start.facts
+        if name == "n_ctx":
+            return False  # a move's context is one slot's, and the line's is that of all
         typed = getattr(facts, name) if name in TABLE else facts.other.get(name)
         all_layers = name == "gpu_layers" and value == -1 and typed and all_layers_offloaded(self.start)
         return bool(value == typed or all_layers or (name == "n_cpu_moe" and not value and not typed))

@@ -49,6 +49,10 @@ class Races:
             return self.trials.cost(name, sides) + sides * _WORK_A_LOAD * self.load_seconds
         return self.cost(1) if self.alone else self.cost(2) - (not self._apart) * self.load_seconds
 
+    def proof_cost(self) -> float:
+        """Return the seconds of the shortest proof."""
+        return self.cost(2) + self.alone * self.cost(1)
+
     def is_quick(self) -> bool:
         return not self.alone and self.load_seconds <= SLOW_LOAD_SECONDS
 

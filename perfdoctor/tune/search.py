@@ -9,10 +9,9 @@ from dataclasses import replace
 from typing import Literal
 
 from perfdoctor.analysis.figures.summary import summarise
-from perfdoctor.analysis.tuning.goal import weights_of
-from perfdoctor.analysis.tuning.outcome import gains_over_start
+from perfdoctor.analysis.tuning.goal import gain_in_words, weights_of
+from perfdoctor.analysis.tuning.outcome import gains_over_start, of_the_best
 from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.slots import context_a_client
 from perfdoctor.causes.evidence.vram import spare_mib
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
 from perfdoctor.measure.job import Job
@@ -21,9 +20,9 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.facts import SAMPLER_SETTINGS
 from perfdoctor.record.model import Model
 from perfdoctor.record.tuning import Attempt, Share, Tuning
-from perfdoctor.reports.tuning import percent
 from perfdoctor.settings.edit import can_change
-from perfdoctor.tune.fill import fill, seconds_to_fill
+from perfdoctor.tune.fill import Fill, capacity_to_fill, seconds_to_fill
+from perfdoctor.tune.guard import cuts_the_workload, is_safe_unfilled, what_is_lost
 from perfdoctor.tune.knobs import pinned
 from perfdoctor.tune.line import TAKE_NO_MEMORY, Line
 from perfdoctor.tune.moves.choice import open_moves
@@ -36,7 +35,7 @@ _ADDS_NOTHING = 1.015
 _CLOSE = 0.97
 USUAL_LOADS, _LOADS_TO_END = 12, 4  # without a budget from the user; to prove a line and fill its context
 _LONGEST_RACE = 5  # times the shortest
-_PROOF_SHARE, _FILL_SHARE = 0.25, 0.25
+_PROOF_SHARE, _FILL_SHARE, _REQUIRED_FILL_SHARE = 0.25, 0.25, 0.5
 
 
 class Search:
@@ -71,7 +70,7 @@ class Search:
         for knob in sorted(self.line.changed_knobs, key=lambda knob: self._shares[knob].gain or 0.0):
             share, rest, races, move = self._shares[knob], self.line.without(knob), self._races, self._kept[knob]
             in_doubt = (share.gain or 0.0) < self._needed(move) ** 2 and not move.expected
-            if not rest.changed_knobs or not (races.is_quick() or in_doubt):
+            if not rest.changed_knobs or not self._is_offered(rest.change) or not (races.is_quick() or in_doubt):
                 continue
             attempt = self._attempt("without", rest, f"without {share.change}")
             if self._is_open(attempt):
@@ -88,20 +87,45 @@ class Search:
                 self._adopt(rest, attempt)
 
     def fill(self, name: str, seconds: float) -> Attempt:
-        attempt = self.attempt_on("fill", name, name)
-        attempt.context = context_a_client(self.case(name)) if self._job.plan.profile.task == "generate" else None
-        if not attempt.failure and (attempt.tokens is None or attempt.tokens < 0.9 * (attempt.context or 0)):
-            self._job.progress.step("Filling the context")
-            fill(self._job, attempt, seconds)
+        """Give a line prompts as long as its context, unless it has had them. Return what that showed."""
+        attempt, capacity = self.attempt_on("fill", name, name), capacity_to_fill(self.case(name))
+        attempt.required = self.needs_a_fill(name)
+        # An engine that fits itself may have chosen otherwise at a later load than when the line was raced.
+        attempt.failure = attempt.failure or self._loss(name)
+        if not capacity or attempt.failure:
+            return attempt
+        attempt.context, attempt.slots, attempt.slot_context = capacity.alone, capacity.slots, capacity.together
+        if not attempt.is_full:
+            self._job.progress.step("Filling the context" if capacity.slots == 1 else "Filling every slot")
+            Fill(self._job, attempt, seconds).run()
             self._job.save()
         return attempt
 
+    def needs_a_fill(self, name: str) -> bool:
+        """Return whether only a whole fill can show that the line serves all that the user's does."""
+        return not is_safe_unfilled(self.case(name), self._recording.run(name).change or Change())
+
+    def drop_what_needs_a_fill(self) -> None:
+        """Go on with the changes that take no memory, if the best line has any."""
+        rest = self.line
+        risky = [knob for knob in rest.changed_knobs if not rest.of(knob).touched <= TAKE_NO_MEMORY]
+        for knob in risky:
+            rest = rest.without(knob)
+        if rest.change != Change() and self._is_offered(rest.change):
+            self._tuning.untried += [f"a full context with {self._shares[knob].change}" for knob in risky]
+            self._lead_with(rest, self._variant(rest))
+
     def fill_seconds(self) -> float:
-        """What the last fill needs of the budget. A budget that the user did not give grows for it instead."""
-        job, best = self._job, self._tuning.best
-        name = best if best in job.slicer.speeds else self._tuning.run
-        seconds = seconds_to_fill(job, name, context_a_client(self.case(best)) or 0, self._prompt_tokens)
-        return self._races.load_seconds + (min(seconds, _FILL_SHARE * job.budget.seconds) if job.budget.given else 0.0)
+        """Return what the last fill needs of the budget. A budget that the user did not give grows for it instead."""
+        job, best, filled = self._job, self._tuning.best, of_the_best(self._tuning, "fill")
+        if not job.budget.given:
+            return self._races.load_seconds
+        if filled and filled.is_full:
+            return 0.0
+        name, capacity = best if best in job.slicer.speeds else self._tuning.run, capacity_to_fill(self.case(best))
+        seconds = seconds_to_fill(job, name, capacity, self._prompt_tokens) if capacity else 0.0
+        share = _REQUIRED_FILL_SHARE if self.needs_a_fill(best) else _FILL_SHARE
+        return self._races.load_seconds + min(seconds, share * job.budget.seconds)
 
     def attempt_on(
         self, kind: Literal["search", "without", "proof", "fill"], control: str, trial: str, change: str = ""
@@ -129,7 +153,7 @@ class Search:
         while moves := self._moves():
             move, line = moves[0], self.line.then(moves[0])
             self._seen.setdefault(move.knob, set()).update((move.value, move.was))
-            attempt = self._attempt("search", line, self._spelt(move.change))
+            attempt = self._attempt("search", line, self._spelt(line.as_typed(move.change)))
             needed = self._needed(move)
             if self._is_open(attempt):
                 if (cost := self._races.cost()) > self._spare():
@@ -163,36 +187,46 @@ class Search:
         # The total rate of a round holds both parts of the wait.
         prompt_share = 0.5 if "total_tps" in weights else 1 - weights.get("gen_tps", 0.0)
         at_once = self._prompt_tokens * self._job.plan.profile.clients
-        standing = Standing(self.case(best), self._may, at_once, self._seen, self._too_much, self._models)
+        standing = Standing(self.case(best), self._may, at_once, self._seen, self._too_much, self._models, tuning.allow)
         moves = open_moves(standing, prompt_share, not self._races.is_quick())
         facts = standing.case.facts
         return [
             move
             for move in moves
             if self.line.then(move).change not in (self.line.change, Change())
+            and self._is_offered(self.line.then(move).change)
             and not why_too_large(self._recording, facts, move.change)
         ]
 
     def _may(self, change: Change) -> bool:
-        command, flags = self._job.fleet.commands[self._tuning.run], self._summary.facts.flags
-        return not change.touched & self._pinned and can_change(command, change, flags)
+        return not change.touched & self._pinned and self._is_offered(change)
+
+    def _is_offered(self, change: Change) -> bool:
+        """Return whether the user's engine, in its version, has every setting of the change."""
+        return can_change(self._job.fleet.commands[self._tuning.run], change, self._summary.facts.flags)
 
     def _attempt(self, kind: Literal["search", "without"], line: Line, change: str) -> Attempt:
+        return self.attempt_on(kind, self._tuning.best, self._variant(line), change)
+
+    def _variant(self, line: Line) -> str:
+        """Return the name of the run that has this line."""
         in_flags = bool(line.change.touched & set(SAMPLER_SETTINGS))
-        trial = self._races.trials.variant(self._tuning.run, line.change, to_print=in_flags)
-        return self.attempt_on(kind, self._tuning.best, trial, change)
+        return self._races.trials.variant(self._tuning.run, line.change, to_print=in_flags)
 
     def _is_open(self, attempt: Attempt) -> bool:
         return attempt.gain is None and attempt.failure is None
 
     def _race(self, attempt: Attempt, move: Move, needed: float, seconds: float) -> None:
-        lead = gains_over_start(self._tuning).get(self._tuning.best, 1.0)
-        so_far = f" (best so far: {percent(lead)})" if self.line.changed_knobs else ""
+        so_far = f" (best so far: {self._lead()})" if self.line.changed_knobs else ""
         self._job.progress.step(f"Trying {attempt.change}{so_far}")
         self._races.run(attempt, move.part, needed, max(seconds, self._races.cost()))
-        had, has = context_a_client(self.line.start), context_a_client(self.case(attempt.trial))
-        if not attempt.failure and had and has and has < had and "context" not in self._tuning.allow:
-            attempt.failure = f"it shortens the context from {had:,} to {has:,} tokens"
+        attempt.failure = attempt.failure or self._loss(attempt.trial)
+
+    def _loss(self, name: str) -> str | None:
+        """Return what the line serves less well than the user's, or None if nothing."""
+        if cuts_the_workload(self._recording, self._tuning.run, name):
+            return "it refused or shortened requests that your line served"
+        return what_is_lost(self.line.start, self.case(name), self._tuning.allow)
 
     def _holds(self, attempt: Attempt, move: Move) -> bool:
         """A line that nearly fills the card is tested while it is loaded, before others are built on it."""
@@ -202,13 +236,20 @@ class Search:
         return not attempt.failure
 
     def _adopt(self, line: Line, attempt: Attempt) -> None:
-        tuning, attempt.kept, self.line = self._tuning, True, line
-        tuning.best, tuning.shares = attempt.trial, [self._shares[knob] for knob in line.changed_knobs]
+        attempt.kept = True
+        self._lead_with(line, attempt.trial)
+        self._job.progress.say(f"Best so far, {self._lead()}: {self._spelt(line.change)}")
+
+    def _lead_with(self, line: Line, name: str) -> None:
+        tuning, self.line = self._tuning, line
+        tuning.best, tuning.shares = name, [self._shares[knob] for knob in line.changed_knobs]
         for share in tuning.shares:
-            share.change = self._spelt(line.of(share.setting))
+            share.change = self._spelt(line.as_typed(line.of(share.setting)))
         self._job.save()
-        gain = percent(gains_over_start(tuning).get(tuning.best))
-        self._job.progress.say(f"Best so far, about {gain}: {self._spelt(line.change)}")
+
+    def _lead(self) -> str:
+        """Return the best line's gain over the user's, in words."""
+        return gain_in_words(self._tuning.goal, gains_over_start(self._tuning).get(self._tuning.best, 1.0))
 
     def _spelt(self, change: Change) -> str:
         return self._races.trials.spelt(self._tuning.run, change)
@@ -222,6 +263,6 @@ class Search:
             and races.count + 1 + _LOADS_TO_END >= USUAL_LOADS
         ):
             return 0.0
-        proof = max(races.cost(2) + races.alone * races.cost(1), _PROOF_SHARE * budget.seconds * races.is_quick())
+        proof = max(races.proof_cost(), _PROOF_SHARE * budget.seconds * races.is_quick())
         to_prune = changed * races.cost() if changed > 1 and races.is_quick() and not pruning else 0.0
         return max(0.0, self._job.remaining() - proof - to_prune - self.fill_seconds())

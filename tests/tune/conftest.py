@@ -17,6 +17,7 @@ __all__ = ["machine"]
 def tune(machine, tiny_model):
     """The JSON of a job on scripted engines. `line` is the flags of a llama-server."""
     machine.facts = lambda facts: Facts(n_ctx=facts.n_ctx or 512)
+    machine.prompt_ms = lambda facts, new, tokens: machine.first_ms(facts)  # with this, answers count their prompt
 
     def run(line="", program="llama-server -m", **keywords):
         result = api.tune(run=f"{program} {shlex.quote(str(tiny_model))} {line}", **{"budget": 120} | keywords)

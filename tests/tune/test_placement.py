@@ -11,7 +11,6 @@ from perfdoctor import api
 from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import Buffer, Device, Facts
 from perfdoctor.record.host import Host
-from perfdoctor.record.profile import Profile
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.store import open_recording
 from perfdoctor.tune.line import Line
@@ -105,12 +104,6 @@ def test_a_dense_model_gets_the_layers_that_its_last_load_left_room_for():
     facts.devices = [Device("CUDA", 0, "Simulated", 7000, 8192)]
     dense = replace(MODEL, n_expert=0, expert_bytes=0, bytes_per_token=MODEL.size_bytes - MODEL.embedding_bytes)
     assert changes_for(facts, dense)["placement"].settings == {"gpu_layers": 20}
-
-
-@pytest.mark.parametrize(("flags", "kept_by"), [([], {"n_ctx": 16384}), (["--fit"], {"--kv-unified": True})])
-def test_more_slots_leave_each_request_its_context(flags, kept_by):
-    changes = changes_for(Facts(n_ctx=4096, n_parallel=1, flags=flags), profile=Profile(clients=4))
-    assert changes["slots"].settings == {"n_parallel": 4, **kept_by}
 
 
 def test_a_hybrid_cpu_is_tried_on_its_fast_cores():

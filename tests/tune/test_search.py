@@ -7,7 +7,7 @@ import pytest
 
 from perfdoctor import api
 from perfdoctor.record.errors import EngineError, UserError
-from perfdoctor.record.facts import Facts
+from perfdoctor.record.facts import Buffer, Facts
 from tests.cli.running import invoked
 from tests.reports.schema import valid
 
@@ -197,3 +197,31 @@ def test_bad_arguments_name_the_right_ones_before_any_load(machine, tiny_model, 
     with pytest.raises(UserError, match=said):
         invoked("tune", "--run", f"llama-server -m '{tiny_model}'", *flags)
     assert not machine.started
+
+
+@pytest.mark.parametrize("lacking", ["-tb", "-c", "-fa", "-ub", "-b", "--no-mmap"])
+def test_a_flag_that_the_engine_lacks_is_a_skipped_move(machine, tune, lacking):
+    offered = [flag for flag in ("-t", "-tb", "-c", "-fa", "-ub", "-b", "-np", "--no-mmap", "--fit") if flag != lacking]
+    gpu = [Buffer("CUDA0", "compute", 100)]  # so that -c goes with every change that takes memory
+    machine.facts = lambda facts: Facts(n_ctx=512, flags=offered, buffers=gpu)
+    machine.token_ms = best_at_four_threads
+    assert flags_of(tune("-t 16")["tuning"]["command"]).startswith("-t 8")
+    assert not any(lacking in command.args for command in machine.started)
+
+
+@pytest.mark.parametrize(
+    ("goal", "verdict", "change"),
+    [
+        ("generation", "generates 2.6x faster than yours (", "-t 4: 2.6x faster"),
+        ("first-token", "gives its first token 4.0x sooner than yours (", "-ub 512: 4.0x sooner"),
+    ],
+)
+def test_every_change_of_speed_has_its_direction(machine, tune, tiny_model, tmp_path, goal, verdict, change):
+    machine.noise, machine.token_ms = 0.002, best_at_four_threads
+    machine.first_ms = lambda facts: {16: 400, 512: 100}.get(facts.n_ubatch, 150)
+    line, out, page = f"llama-server -m '{tiny_model}' -t 1 -tb 8 -ub 16 -c 512", tmp_path / "out", tmp_path / "a.html"
+    done = invoked("tune", "--run", line, "--for", goal, "--out", out, "--verbose")
+    api.report(out, output=page)
+    for text in (done.stdout, page.read_text(encoding="utf-8")):
+        assert verdict in " ".join(text.split()) and change.partition(": ")[2] in text
+    assert change in done.stdout and f"Best so far, {change.partition(': ')[2]}" in done.stderr

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from perfdoctor.analysis.figures.ratios import level
 from perfdoctor.analysis.proof import ALPHA, MATTERS, SPEED, effect_on
+from perfdoctor.record.direction import change_with_interval
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Metric, Recording
 from perfdoctor.record.tuning import Goal
@@ -23,6 +24,13 @@ class Gain:
     @property
     def is_proved(self) -> bool:
         return self.ratio >= WORTH_HAVING and (self.low or 0.0) > 1
+
+
+def gain_in_words(goal: Goal, ratio: float, low: float | None = None, high: float | None = None) -> str:
+    """Return a gain with its direction, as "33% faster (19 to 53)" or, for the first token, "3.9x sooner"."""
+    if goal == "first-token":
+        return change_with_interval("ttft_ms", 1 / ratio, high and 1 / high, low and 1 / low)
+    return change_with_interval("gen_tps", ratio, low, high)
 
 
 def weights_of(recording: Recording, goal: Goal, run: str, stage: str | None = None) -> Weights:

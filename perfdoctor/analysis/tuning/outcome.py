@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.proof import MATTERS, effect_on
-from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, gain_of, weights_of
+from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, gain_in_words, gain_of, weights_of
 from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
 from perfdoctor.record.change import Change
@@ -14,10 +14,10 @@ from perfdoctor.record.result import Fixed, Result, RunSummary
 from perfdoctor.record.tuning import Attempt, Goal, Tried, Tuned, Tuning
 
 _IMPROVES: dict[Goal, str] = {
-    "answer": "gives a whole answer {} times as fast",
-    "generation": "generates {} times as fast",
-    "first-token": "gives its first token {} times as fast",
-    "throughput": "delivers {} times as many tokens a second",
+    "answer": "gives a whole answer",
+    "generation": "generates",
+    "first-token": "gives its first token",
+    "throughput": "serves all its clients",
 }
 
 
@@ -33,14 +33,16 @@ def with_tuning(recording: Recording, result: Result) -> Result:
     gain = proved_gain(recording, tuning, proof) if proof else None
     if gain:
         tuned.gain, tuned.gain_low, tuned.gain_high = gain.ratio, gain.low, gain.high
-    if proof and gain and gain.is_proved and fill and not fill.failure:
+    is_faster = bool(gain and gain.is_proved)
+    if fill and is_faster and not fill.failure:
+        _add_fill(tuned, fill)
+    if proof and gain and is_faster and fill and not fill.failure and (fill.is_full or not fill.required):
         tuned.proved, tuned.command, tuned.changes = True, best.command, tuning.shares
-        tuned.filled_tokens, tuned.context_tokens = fill.tokens, fill.context
         tuned.steps = where_it_goes(best.change or Change(), start.facts) or None
         if len(tuned.changes) == 1:
             tuned.changes = [replace(tuned.changes[0], gain=gain.ratio, alone=True)]
         result.fixed = [_fixed(recording, tuning, start, proof)]
-    elif best.name != start.name and (not gain or gain.ratio >= WORTH_HAVING or not recording.finished):
+    elif best.name != start.name and not (fill and fill.failure) and _may_be_worth_having(gain, recording):
         tuned.candidate, tuned.changes = best.command, tuning.shares
     tuned.gpu_free_mib, tuned.ram_free_mib = _left(recording, best if tuned.proved else recording.run(start.name))
     result.findings = [finding for finding in result.findings if not _was_searched(recording, finding)]
@@ -65,6 +67,16 @@ def gains_over_start(tuning: Tuning) -> dict[str, float]:
         if each.kind in ("search", "without") and each.gain and each.control in gains:
             gains.setdefault(each.trial, gains[each.control] * each.gain)
     return gains
+
+
+def _add_fill(tuned: Tuned, fill: Attempt) -> None:
+    tuned.filled_tokens, tuned.context_tokens = fill.tokens, fill.context
+    tuned.slots = fill.slots
+    tuned.filled_slot_tokens, tuned.slot_context_tokens = fill.slot_tokens, fill.slot_context
+
+
+def _may_be_worth_having(gain: Gain | None, recording: Recording) -> bool:
+    return not gain or gain.ratio >= WORTH_HAVING or not recording.finished
 
 
 def _tried(tuning: Tuning) -> list[Tried]:
@@ -106,9 +118,12 @@ def _was_searched(recording: Recording, finding: Finding) -> bool:
 
 
 def _verdict(tuned: Tuned, finished: bool) -> str:
-    if tuned.proved:
-        bounds = f"{tuned.gain_low:.2f} to {tuned.gain_high:.2f}"
-        return f"The tuned line {_IMPROVES[tuned.goal].format(f'{tuned.gain:.2f}')} as yours ({bounds})."
+    if tuned.proved and tuned.gain:
+        gain = gain_in_words(tuned.goal, tuned.gain, tuned.gain_low, tuned.gain_high)
+        change, _, interval = gain.partition(" (")
+        return f"The tuned line {_IMPROVES[tuned.goal]} {change} than yours ({interval}."
+    if tuned.candidate and tuned.gain and Gain(tuned.gain, tuned.gain_low).is_proved:
+        return "Your line is unchanged. Another is faster, but has yet to show that it serves a full context."
     if not finished:
         return "The search was cut short, and no gain is proved yet."
     if tuned.candidate:

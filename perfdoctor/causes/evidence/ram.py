@@ -5,6 +5,8 @@ from perfdoctor.causes.evidence.offload import cpu_mib, gpu_mib
 from perfdoctor.causes.evidence.weights import MIB, cpu_share, cpu_weights_mib
 
 _FAULT_MS = 0.2  # one read with its read-ahead, on an SSD
+_MARGIN_MIB = 512.0  # for the program itself, and for what no buffer shows
+_BYTES_A_LOGIT = 4
 
 
 def needed_mib(case: Case) -> float | None:
@@ -27,6 +29,31 @@ def needed_mib(case: Case) -> float | None:
 def ram_mib(case: Case) -> float | None:
     host = case.host
     return min(filter(None, (host.ram_mib, host.memory_limit_mib)), default=None) if host else case.facts.ram_mib
+
+
+def all_logits_mib(case: Case) -> float | None:
+    """Return the RAM that `logits_all` takes in the binding: a row for each token of the context and of a batch."""
+    facts = case.facts
+    vocabulary = facts.n_vocab or (case.model.n_vocab if case.model else None)
+    if not vocabulary or not facts.n_ctx:
+        return None
+    return (facts.n_ctx + (facts.n_batch or 0)) * vocabulary * _BYTES_A_LOGIT / MIB
+
+
+def spare_ram_mib(case: Case) -> float | None:
+    """Return how much of the RAM that was free before the load is left once the run's context is full."""
+    host, needed = case.host, needed_mib(case)
+    free = min(filter(None, (host.available_mib, host.memory_limit_mib)), default=None) if host else None
+    if free is None or needed is None:
+        return None
+    logits = all_logits_mib(case) if case.facts.logits_all else None
+    return free - needed - cpu_mib(case, "compute") - cpu_mib(case, "output") - (logits or 0.0) - _MARGIN_MIB
+
+
+def fits_in_ram(case: Case, more_mib: float) -> bool:
+    """Return whether the run can take this much more RAM. Memory that is unknown is no obstacle."""
+    spare = spare_ram_mib(case)
+    return more_mib <= 0 or spare is None or more_mib <= spare
 
 
 def paging_share(case: Case) -> float | None:

@@ -1,8 +1,29 @@
-"""A change of slots, and what it does to each client's context."""
+"""What a server's slots can hold, and how to add slots without holding less."""
+
+from dataclasses import dataclass
+from typing import Any
 
 from perfdoctor.causes.cause import Case
+from perfdoctor.causes.evidence.offload import cpu_mib, gpu_mib
+from perfdoctor.causes.evidence.ram import spare_ram_mib
 from perfdoctor.causes.evidence.vram import kv_mib, spare_mib
 from perfdoctor.record.change import Change
+
+UNIFIED = "--kv-unified"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The longest prompt and answer of one request, in tokens."""
+
+    slots: int
+    alone: int  # while the other slots are idle
+    together: int  # while every slot holds as much
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether requests that each fit can outgrow the cache together, which fails them all."""
+        return self.together < self.alone
 
 
 def shares_of_context(case: Case) -> int:
@@ -11,23 +32,57 @@ def shares_of_context(case: Case) -> int:
     return 1 if case.log.unified_cache and (not flags or "--fit" in flags) else case.facts.n_parallel or 1
 
 
-def context_a_client(case: Case) -> int | None:
-    """The longest prompt and answer of one request. A context without an origin is from /props, and is one slot's."""
+def capacity_of(case: Case) -> Capacity | None:
+    """Return None if the context is unknown. A context without an origin is from /props, and is one slot's."""
     facts = case.facts
-    from_props = "n_ctx" not in facts.origin and not facts.host_app
-    return facts.n_ctx and facts.n_ctx // (1 if from_props else shares_of_context(case))
+    slots = facts.n_parallel or 1
+    if not facts.n_ctx:
+        return None
+    if "n_ctx" not in facts.origin and not facts.host_app:
+        return Capacity(slots, facts.n_ctx, facts.n_ctx)
+    caps = [tokens for tokens, _ in case.log.slot_capped]
+    alone = min([facts.n_ctx // shares_of_context(case), *caps])
+    return Capacity(slots, alone, min(alone, facts.n_ctx // slots))
+
+
+def context_a_client(case: Case) -> int | None:
+    """Return the longest prompt and answer of one request."""
+    capacity = capacity_of(case)
+    return capacity.alone if capacity else None
+
+
+def settings_for_slots(capacity: Capacity, slots: int) -> dict[str, Any]:
+    """Return llama-server's settings for this many slots, at which each holds what one holds now."""
+    settings: dict[str, Any] = {"n_parallel": slots, "n_ctx": max(capacity.alone, capacity.together * slots)}
+    if capacity.is_shared:
+        # The server shares its cache by default only as long as it chooses the number of slots itself.
+        settings[UNIFIED] = True
+    return settings
 
 
 def with_slots(case: Case, slots: int, wanted: int) -> tuple[Change, str]:
-    """The context grows with the slots where there is room for it. The sentence says which it is."""
-    facts, each = case.facts, context_a_client(case)
+    """Return a change to `wanted` slots, and a sentence on what it does to each client's context.
+
+    The context grows with the slots where there is room for it.
+    """
+    facts, capacity = case.facts, capacity_of(case)
+    only_slots = Change({"n_parallel": wanted})
     if facts.host_app:
-        return Change({"n_parallel": wanted}), "Each slot keeps its context, in a KV cache of its own"
-    if not each or not facts.n_ctx:
+        return only_slots, "Each slot keeps its context, in a KV cache of its own"
+    if not capacity or not facts.n_ctx:
         shrinks = f"Each client's context shrinks unless -c grows {wanted / slots:g} times too"
-        return Change({"n_parallel": wanted}), shrinks if wanted > slots else "No client's context shrinks"
-    cache, spare = kv_mib(case), spare_mib(case)
-    if cache and spare is not None and wanted > slots and cache * (each * wanted / facts.n_ctx - 1) > spare:
-        shrinks = f"Each client's context shrinks from {each} to {facts.n_ctx // wanted} tokens, as no more fits"
-        return Change({"n_parallel": wanted}), shrinks
-    return Change({"n_parallel": wanted, "n_ctx": each * wanted}), f"Each client keeps its context of {each} tokens"
+        return only_slots, shrinks if wanted > slots else "No client's context shrinks"
+    settings = settings_for_slots(capacity, wanted)
+    if wanted > slots and not _has_room_for(case, settings["n_ctx"] / facts.n_ctx - 1):
+        shorter = facts.n_ctx // wanted
+        return only_slots, f"Each client's context shrinks from {capacity.alone} to {shorter} tokens, as no more fits"
+    if capacity.is_shared:
+        return Change(settings), f"The shared context grows with the slots, to {settings['n_ctx']} tokens"
+    return Change(settings), f"Each client keeps its context of {capacity.alone} tokens"
+
+
+def _has_room_for(case: Case, growth: float) -> bool:
+    """Return whether the KV cache can grow by this share of its size. Memory that is unknown is no obstacle."""
+    in_ram = bool(cpu_mib(case, "kv")) and not gpu_mib(case, "kv")
+    cache, spare = kv_mib(case), spare_ram_mib(case) if in_ram else spare_mib(case)
+    return not cache or spare is None or cache * growth <= spare

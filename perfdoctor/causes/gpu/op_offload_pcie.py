@@ -55,7 +55,7 @@ def _behind_repacked(case: Case) -> Suspicion | None:
         f"Weights in RAM are copied to the GPU for each batch of {facts.n_ubatch or 512}, which is slower than the CPU",
         [ahead[0].line("repacked weights")],
         ahead[0].cost,
-        [Change({"n_ubatch": 2 * _LARGE_BATCH, "n_batch": 2 * _LARGE_BATCH})],
+        [Change({"n_ubatch": 2 * _LARGE_BATCH, "n_batch": max(2 * _LARGE_BATCH, facts.n_batch or 0)})],
         "Or repack them, as the faster run does (-rtr)",
         behaviour="The compute buffers grow with the batch",
     )

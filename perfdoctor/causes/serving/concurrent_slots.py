@@ -1,10 +1,12 @@
 from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.evidence.batches import cost_of_micro_batch
 from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of
 from perfdoctor.record.activity import Activity, Tally
 from perfdoctor.record.change import Change
 
 _FEWEST_TOKENS = 16
 _SLOWER = 0.8
+_SHORT_BATCH = 512
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -29,6 +31,7 @@ def detect(case: Case) -> Suspicion | None:
     if shared and not alone and not behind_prompts and share_of(activity, together.seconds) < 0.5:
         return None
     sure = bool(alone and shared) or behind_prompts
+    can_shorten = behind_prompts and not case.facts.host_app and not cost_of_micro_batch(case, _SHORT_BATCH)
     return Suspicion(
         "likely" if sure else "possible",
         "Answers stall while another slot reads its prompt"
@@ -37,7 +40,7 @@ def detect(case: Case) -> Suspicion | None:
         evidence,
         share if sure else 0.3,
         [Change({"n_parallel": 1})],
-        "Or keep the slots, and shorten each stall with -b 512" if behind_prompts and not case.facts.host_app else None,
+        f"Or keep the slots, and shorten each stall with -b {_SHORT_BATCH}" if can_shorten else None,
         behaviour="Requests then wait their turn, and many together finish later",
         settle=None if sure else "the rate of one request alone",
         seconds=lost if sure else None,

@@ -16,9 +16,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         return None
     queued, slots = activity.queued, _slots(case)
     if not (queued.count or activity.refused or activity.longest_line or case.log.queue_full):
-        return _by_overlap(activity) if not slots and activity.placed < activity.answers.count else None
+        return _by_overlap(case, activity) if not slots and activity.placed < activity.answers.count else None
     share = share_of(activity, queued.seconds)
-    if share < 1.5 * MATTERS and not slots and isinstance(found := _by_overlap(activity), Suspicion):
+    if share < 1.5 * MATTERS and not slots and isinstance(found := _by_overlap(case, activity), Suspicion):
         return found
     summary = f"{plural(queued.count or activity.longest_line, 'request')} waited for a free slot"
     evidence = case.log.queue_full[:1] + case.log.deferred[:1] + _counted(activity, slots)
@@ -46,17 +46,19 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     )
 
 
-def _by_overlap(activity: Activity) -> Suspicion | Lacks | None:
+def _by_overlap(case: Case, activity: Activity) -> Suspicion | Lacks | None:
     """Requests that pass each other have several slots or models, and how many is not known."""
     if activity.most_open < 3:
         return Lacks("requests overlap, and the log does not give the slots") if activity.most_open > 1 else None
+    change, context = with_slots(case, 1, min(_MOST_SLOTS, activity.most_open))
     return Suspicion(
         "possible",
         "Several requests were open at once, so they either waited for a slot or shared the speed",
         [f"at least {activity.most_open} of {activity.requests} requests were open at once"],
         0.4,
-        [Change({"n_parallel": min(_MOST_SLOTS, activity.most_open)})],
+        [change],
         "Or send fewer requests at once",
+        behaviour=context,
         settle="the start of the log, which gives the number of slots",
     )
 

@@ -21,16 +21,15 @@ def tuning_lines(result: Result, detail: Detail) -> Iterator[Line]:
     yield from command_lines(tuned.command)
     yield from (text_line(step, indent=4) for step in (tuned.steps or "").splitlines())
     if tuned.candidate:
-        so_far = f" ({words.percent(tuned.gain)} on new processes)" if tuned.gain else ""
-        yield text_line(f"The best so far, not proved{so_far}:")
+        yield text_line(words.candidate_heading(tuned))
         yield from command_lines(tuned.candidate)
     if tuned.changes:
         yield text_line(f"What each change gave, in {words.GOAL_NAMES[tuned.goal]}:")
     for share in tuned.changes:
         also = f". Also, {share.behaviour}." if share.behaviour else ""
-        yield text_line(f"{share.change}: {words.share_phrase(share)}{also}", indent=4)
+        yield text_line(f"{share.change}: {words.share_phrase(tuned, share)}{also}", indent=4)
     if fits := f"{words.fill_sentence(tuned)} {words.memory_sentence(tuned)}".strip():
         yield text_line(fits, "yellow" if words.is_partly_filled(tuned) else "")
     yield text_line(words.search_sentence(tuned), "dim")
     if detail == Detail.ALL or (detail == Detail.USUAL and not tuned.changes):
-        yield from (text_line(f"{each.change}: {words.outcome_of(each)}", "dim", 4) for each in tuned.tried)
+        yield from (text_line(f"{each.change}: {words.outcome_of(tuned, each)}", "dim", 4) for each in tuned.tried)

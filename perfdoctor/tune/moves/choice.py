@@ -9,7 +9,7 @@ from perfdoctor.causes.placement import kv_on_cpu
 from perfdoctor.causes.python import logits_all
 from perfdoctor.causes.sampling import penalty_samplers, top_k_disabled
 from perfdoctor.causes.threads import cpu_affinity
-from perfdoctor.tune.moves import placement, threads, trades, work
+from perfdoctor.tune.moves import drafts, placement, slots, threads, trades, work
 from perfdoctor.tune.moves.move import Move, Standing
 
 # These causes already know what to try.
@@ -29,12 +29,13 @@ _LEAST_WORTH, _WORTH_A_DEAR_LOAD = 0.005, 0.02
 def open_moves(standing: Standing, prompt_share: float, loads_are_dear: bool) -> list[Move]:
     """`prompt_share` is of the goal's time."""
     shares = {"prompt": prompt_share, "generation": 1 - prompt_share, "both": 1.0}
-    proposed = [move for each in (placement, threads, work, trades) for move in each.moves(standing)]
+    proposed = [move for each in (placement, threads, work, slots, drafts, trades) for move in each.moves(standing)]
     proposed += _of_causes(standing)
     least = _WORTH_A_DEAR_LOAD if loads_are_dear else _LEAST_WORTH
     promising = [m for m in proposed if shares[m.part] >= _LEAST_SHARE and m.worth * shares[m.part] >= least]
     fresh = [move for move in promising if move.value not in standing.seen.get(move.knob, ())]
-    return sorted((move for move in fresh if standing.may(move.change)), key=lambda m: -m.worth * shares[m.part])
+    allowed = [move for move in fresh if standing.may(move.change) and move.gives_up in (None, *standing.allow)]
+    return sorted(allowed, key=lambda move: -move.worth * shares[move.part])
 
 
 def _of_causes(standing: Standing) -> Iterator[Move]:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from perfdoctor.causes.evidence.offload import gpu_mib
-from perfdoctor.causes.evidence.slots import context_a_client
+from perfdoctor.causes.evidence.slots import capacity_of
 from perfdoctor.causes.evidence.weights import MIB
 from perfdoctor.record.change import Change
-from perfdoctor.record.profile import Profile
 from perfdoctor.tune.moves.move import Move, Standing
 from perfdoctor.tune.moves.placement import refitted, wants_memory
 from perfdoctor.tune.moves.work import power_of_two
@@ -22,7 +21,7 @@ def moves(standing: Standing) -> Iterator[Move]:
 
 
 def _cache_type(standing: Standing) -> Iterator[Move | None]:
-    case, facts, depth = standing.case, standing.case.facts, (standing.case.profile or Profile()).depth
+    case, facts, depth = standing.case, standing.case.facts, standing.profile.depth
     if {facts.cache_type_k, facts.cache_type_v} <= {None, "f16"}:
         settings = {"cache_type_k": "q8_0", "cache_type_v": "q8_0"} | ({} if facts.flash_attn else {"flash_attn": True})
         worth, behaviour = 0.15 if wants_memory(case) or depth >= _DEEP else 0.03, "the cache holds 8 bits a value"
@@ -37,13 +36,16 @@ def _cache_type(standing: Standing) -> Iterator[Move | None]:
 
 def _context(standing: Standing) -> Iterator[Move | None]:
     """A shorter context is faster only by the room that it makes for weights."""
-    case, profile, now = standing.case, standing.case.profile or Profile(), context_a_client(standing.case)
-    used = profile.tokens_a_client(standing.prompt_tokens)
-    wanted = max(_LEAST_CONTEXT, power_of_two(2 * max([used, *(call.prompt_tokens for call in profile.calls)])))
-    if now and case.facts.n_ctx and wanted < now and wants_memory(case):
-        total = case.facts.n_ctx * wanted // now if case.about.is_binary else wanted
+    case, capacity = standing.case, capacity_of(standing.case)
+    if not capacity or not wants_memory(case):
+        return
+    # A shared cache must hold the requests of all the clients at once.
+    sharers = min(standing.clients, capacity.slots) if capacity.is_shared else 1
+    now, wanted = capacity.alone, max(_LEAST_CONTEXT, power_of_two(2 * sharers * standing.longest_request))
+    if wanted < now:
+        change = Change({"n_ctx": wanted // capacity.slots if capacity.is_shared else wanted})
         behaviour = f"a request holds {wanted:,} tokens, and no longer {now:,}"
-        move = Move("context", wanted, now, Change({"n_ctx": total}), 0.3, behaviour=behaviour)
+        move = Move("context", wanted, now, change, 0.3, behaviour=behaviour)
         yield refitted(standing, move, -gpu_mib(case, "kv") * (1 - wanted / now))
 
 

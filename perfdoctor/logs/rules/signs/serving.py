@@ -25,6 +25,12 @@ class Serving(LogLines):
     long_cache_dropped = sign(r"erased invalidated context checkpoint.*n_tokens = \d{4}.*pos_next = 0,")
     recurrent = sign(r"n_swa = 0\b|llama_memory_recurrent|RS buffer size|partial kv removal")
     unified_cache = sign("kv_unified ?= '?true")
+    slot_capped = valued(
+        r"(?:exceeds the training context of the model|context \(\d+\) to --kv-unified-per-slot) \((\d{1,9})\)", whole
+    )
+    projector = sign("loaded multimodal model|CLIP using|clip_model_load")
+    image_capped = sign("cap image_max_tokens")
+    not_causal = sign(r"causal[ _]attn = 0")
     too_long = sign(
         "truncating input prompt|input truncated|exceeds (the available )?context|context shift[, ]|hit - shift"
     )
