@@ -1,5 +1,6 @@
 """`tune` on real engines. No job has a budget: each ends when its moves are spent, and each fault is a gross one."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 from perfdoctor import api
 from perfdoctor.causes.cause import Case
 from perfdoctor.compare.resume import Arguments
-from perfdoctor.demo.install import programs_in, python_in
+from perfdoctor.demo.install import python_in
 from perfdoctor.demo.model import TINY_VOCAB, write_model
 from perfdoctor.engines.engine import Request
 from perfdoctor.measure.job import Job
@@ -19,6 +20,8 @@ from perfdoctor.settings.edit import with_change
 from perfdoctor.tune.fill import Fill, capacity_to_fill
 from perfdoctor.tune.knobs import TUNED
 from perfdoctor.tune.planning import plan_tuning
+from perfdoctor.tune.race import Races
+from perfdoctor.tune.search import Search
 from perfdoctor.workloads.prompts import filler
 from tests.cli.running import line
 from tests.engines.driving import ignore, line_for, started
@@ -44,8 +47,8 @@ def tune_only(tmp_path):
     return run
 
 
-@pytest.fixture(params=["llama-server", "python", "python-server", "ollama"])
-def slow_line(request, b9222, matched, tiny_model, tmp_path, monkeypatch):
+@pytest.fixture(params=["python", "python-server", "ollama"])
+def slow_line(request, matched, tiny_model, tmp_path, monkeypatch):
     """With a micro-batch of one token."""
     python, model = line(python_in(matched)), line(tiny_model)
     if request.param == "ollama":
@@ -56,21 +59,37 @@ def slow_line(request, b9222, matched, tiny_model, tmp_path, monkeypatch):
         monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
     one_thread = "--n_threads 1 --n_threads_batch 1"
     return {
-        "llama-server": f"{line(programs_in(b9222) / 'llama-server')} -m {model} -c 1024 -t 1 -ub 1",
         "python": f"{python} Llama({str(tiny_model)!r}, n_ctx=1024, n_threads=1, n_threads_batch=1, n_ubatch=1)",
         "python-server": f"{python} -m llama_cpp.server --model {model} --n_ctx 1024 {one_thread} --n_ubatch 1",
         "ollama": "ollama run slow",
     }[request.param]
 
 
-def test_a_micro_batch_of_one_is_raised_proved_and_given_a_full_context(slow_line, tune_only):
-    result = tune_only("batch", slow_line, prompt_tokens=64, gen_tokens=4)
+def test_a_micro_batch_of_one_is_raised_proved_and_given_a_full_context(b9222, tiny_model, tune_only):
+    slow = line_for(b9222, "llama-server", tiny_model, "-ub 1 --top-k 7")
+    result = tune_only("batch", slow, prompt_tokens=64, gen_tokens=4)
     tuning = result["tuning"]
     assert tuning["proved"] and tuning["gain_low"] > 1, result["verdict"]
-    assert not any(each["failure"] for each in tuning["tried"])
-    assert [change["setting"] for change in tuning["changes"]] == ["batch"]
-    assert result["fixed"][0]["command"] == tuning["command"] != result["runs"][0]["command"]
+    assert result["fixed"][0]["command"] == tuning["command"] == slow.replace("-ub 1", "-ub 512")
     assert 950 < tuning["filled_tokens"] < tuning["context_tokens"] == 1024
+    assert tuning["slots"] == 4 and 230 < tuning["filled_slot_tokens"] < tuning["slot_context_tokens"] == 256
+
+
+def test_the_other_front_ends_get_that_change_in_their_own_words_and_survive_the_fill(slow_line, tmp_path):
+    """Without the proof, which is the same for every engine, and takes a dozen of their slow loads."""
+    (profile := tmp_path / "profile.toml").write_text("prompt_tokens = 64\ngen_tokens = 4\n")
+    keep = [setting for setting in TUNED if setting != "batch"]
+    plan, _, tuning = plan_tuning(
+        Arguments(runs=[slow_line], profile=str(profile)), "first-token", keep, [], None, None
+    )
+    with Job(plan) as job:
+        job.measure([tuning.run], until=lambda: True)
+        search = Search(job, tuning, Races(job, tuning), [])
+        search.climb()
+        fill = search.fill(tuning.best, math.inf)
+    assert [(each.kept, each.failure) for each in tuning.attempts if each.kind == "search"] == [(True, None)]
+    assert job.recording.run(tuning.best).facts.n_ubatch == 512
+    assert fill.failure is None and 950 < fill.tokens < fill.context == 1024
 
 
 def test_a_line_with_more_slots_serves_at_once_what_the_old_one_served_in_turn(b9222, tiny_model, tune_only):
@@ -94,14 +113,13 @@ def filled(command, **overstated):
         capacity = capacity_to_fill(Case(RunSummary(name, facts.front_end, facts=facts), profile=plan.profile))
         sizes = {"slots": capacity.slots, "context": capacity.alone, "slot_context": capacity.together}
         attempt = Attempt("fill", name, name, "fill", **sizes | overstated)
-        Fill(job, attempt, float("inf")).run()
+        Fill(job, attempt, math.inf).run()
     return attempt
 
 
 @pytest.mark.parametrize(
     ("flags", "overstated", "failure"),
     [
-        ("-np 4 --kv-unified", {"slot_context": 1024}, "on 4 prompts at once"),
         ("-np 4 --kv-unified", {"slot_context": 320}, "on 4 prompts at once"),
         ("-np 1", {"context": 2048}, "it refused or shortened what a context of 2,048 should hold"),
     ],

@@ -5,7 +5,7 @@ from typing import Any
 
 from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.offload import cpu_mib, gpu_mib
-from perfdoctor.causes.evidence.ram import spare_ram_mib
+from perfdoctor.causes.evidence.ram import needed_mib, ram_mib
 from perfdoctor.causes.evidence.vram import kv_mib, spare_mib
 from perfdoctor.record.change import Change
 
@@ -83,6 +83,9 @@ def with_slots(case: Case, slots: int, wanted: int) -> tuple[Change, str]:
 
 def _has_room_for(case: Case, growth: float) -> bool:
     """Return whether the KV cache can grow by this share of its size. Memory that is unknown is no obstacle."""
-    in_ram = bool(cpu_mib(case, "kv")) and not gpu_mib(case, "kv")
-    cache, spare = kv_mib(case), spare_ram_mib(case) if in_ram else spare_mib(case)
+    cache, spare = kv_mib(case), spare_mib(case)
+    if cpu_mib(case, "kv") and not gpu_mib(case, "kv"):
+        # Of all the RAM, since what is free may have been read while this server held its share.
+        ram, needed = ram_mib(case), needed_mib(case)
+        spare = ram - needed if ram and needed else None
     return not cache or spare is None or cache * growth <= spare
