@@ -49,12 +49,12 @@ def fill_sentence(tuned: Tuned) -> str:
         return "It does not tell its context, so no prompt could fill it." if tuned.proved else ""
     if not _slots_are_full(tuned):
         return (
-            f"The budget let each of its {tuned.slots} slots read only {tuned.filled_slot_tokens or 0:,} of "
+            f"Each of its {tuned.slots} slots has read only {tuned.filled_slot_tokens or 0:,} of "
             f"{tuned.slot_context_tokens or 0:,} tokens, so longer prompts are untested."
         )
     if is_partly_filled(tuned):
         return (
-            f"The budget let it read only {tuned.filled_tokens or 0:,} of its context's {tuned.context_tokens:,} "
+            f"It has read only {tuned.filled_tokens or 0:,} of its context's {tuned.context_tokens:,} "
             "tokens, so a longer prompt is untested."
         )
     if tuned.slots == 1:
