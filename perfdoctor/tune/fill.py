@@ -85,7 +85,9 @@ class Fill:
             self._job.progress.detail(f"{done:,} of {context:,} tokens")
             self._doing = f"on {'a prompt' if clients == 1 else f'{clients} prompts at once'} of {wanted:,} tokens"
             asked, began = max(1, int(wanted / counted_as)), self._job.remaining()
-            answers = self._send([self._prompt(asked, client) for client in range(clients)], answer_tokens)
+            # An engine that starts for each request may not count a beginning that it has saved, so it gets a new one.
+            first = 0 if self._job.fleet.loaded[self._name].resident else done
+            answers = self._send([self._prompt(asked, first + client) for client in range(clients)], answer_tokens)
             counts = [answer.prompt_tokens or asked for answer in answers]
             if any(answer.cut for answer in answers):
                 if was_refused:

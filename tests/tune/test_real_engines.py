@@ -94,7 +94,7 @@ def test_the_other_front_ends_get_that_change_in_their_own_words_and_survive_the
 
 def test_a_line_with_more_slots_serves_at_once_what_the_old_one_served_in_turn(b9222, tiny_model, tune_only):
     old = line_for(b9222, "llama-server", tiny_model, "-np 1")
-    tuning = tune_only("slots", old, clients=4, prompt_tokens=16, gen_tokens=128)["tuning"]
+    tuning = tune_only("slots", old, clients=4, prompt_tokens=16, gen_tokens=64)["tuning"]
     assert tuning["proved"] and tuning["slots"] == 4 and tuning["filled_slot_tokens"] > 950
     requests = [Request(filler(800, serial, 0), 64, in_round=True, in_company=True) for serial in range(4)]
     with started(tuning["command"]) as server, ThreadPoolExecutor(4) as clients:
@@ -138,6 +138,11 @@ def test_the_fill_goes_as_far_as_the_server_allows(b9222, tmp_path, flags, slots
     short = write_model(tmp_path / "short.gguf", vocab=TINY_VOCAB, context=512)
     attempt = filled(line_for(b9222, "llama-server", short, flags))
     assert (attempt.failure, attempt.is_full, attempt.slots, attempt.context) == (None, True, slots, context)
+
+
+def test_the_fill_reaches_the_context_of_a_cli_that_starts_for_each_prompt(matched, tiny_model):
+    attempt = filled(line_for(matched, "llama-cli", tiny_model))
+    assert attempt.failure is None and 950 < attempt.tokens < attempt.context == 1024
 
 
 def test_the_binding_with_prompt_lookup_reads_a_prompt_longer_than_its_batch(matched, tiny_model):
