@@ -12,11 +12,9 @@ from perfdoctor.engines.process.failure import CONTEXT_TOO_SMALL
 from perfdoctor.measure.job import Job
 from perfdoctor.measure.pace import FEWEST_TOKENS
 from perfdoctor.record.errors import EngineError
-from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Answer
 from perfdoctor.record.tuning import FULL, Attempt
 from perfdoctor.workloads.conversations import Client, Turn
-from perfdoctor.workloads.prompts import prompt_for
 
 _FIRST_TOKENS, _GROWTH, _LEAST_GROWTH = 256, 4, 1.03
 # Shares of the context: left free for a miscount, for the answer at most, and filled after a refusal.
@@ -87,7 +85,8 @@ class Fill:
             asked, began = max(1, int(wanted / counted_as)), self._job.remaining()
             # An engine that starts for each request may not count a beginning that it has saved, so it gets a new one.
             first = 0 if self._job.fleet.loaded[self._name].resident else done
-            answers = self._send([self._prompt(asked, first + client) for client in range(clients)], answer_tokens)
+            prompts = [self._job.slicer.prompt_of(self._name, asked, first + client) for client in range(clients)]
+            answers = self._send(prompts, answer_tokens)
             counts = [answer.prompt_tokens or asked for answer in answers]
             if any(answer.cut for answer in answers):
                 if was_refused:
@@ -107,10 +106,6 @@ class Fill:
             if is_hopeless and self._attempt.required:
                 return  # only a whole fill would be of use
             wanted = int(min(target, _GROWTH * done, done + affordable / _SLOWER))
-
-    def _prompt(self, tokens: int, client: int) -> str:
-        """Return a prompt of about so many tokens. Those of two clients have nothing in common."""
-        return prompt_for(Profile(depth=tokens, prompt_tokens=1), 0, self._job.recording.seed + client)
 
     def _answer_tokens(self, clients: int, context: int) -> int:
         """A slot makes a token for each batch that the others read, and must stay busy until the last has read all."""

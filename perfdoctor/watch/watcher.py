@@ -15,11 +15,12 @@ from perfdoctor.probes.sampling.process_counters import descendants
 from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.facts import Facts
+from perfdoctor.record.outputs import write_whole
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.samples import Phase, Sample
 from perfdoctor.record.scrub import without_secrets
-from perfdoctor.record.store import Writer, remember_latest, write_whole
+from perfdoctor.record.store import Writer, remember_latest
 from perfdoctor.settings.descriptions import about
 from perfdoctor.watch.local_server import SERVER, LocalServer, with_log
 from perfdoctor.watch.polling import NoAnswer, Poller

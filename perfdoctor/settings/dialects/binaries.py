@@ -130,7 +130,7 @@ def _adds_nothing(file: IniFile, name: str, new: Any) -> bool:
         return False
     if name in ("n_cpu_moe", "--n-cpu-ffn"):
         before, after = (typed(TABLE["n_cpu_moe"], count) for count in (old, new))
-        return _more_layers(before, after) == after
+        return bool(_more_layers(before, after) == after)
     return f"{new},".startswith(f"{old},")
 
 

@@ -40,7 +40,7 @@ def test_the_first_screen_tells_the_story_and_the_rest_is_folded(form):
     first = text[: text.index(script) + len(script)]
     assert len([line for line in first.splitlines() if line and not line.startswith("<!--")]) <= 24
     assert "binding delivers 40% of native's speed" in first and "- binding: 99" in first
-    assert re.search(r"Proved: threads-too-few.*Fix: --n_threads 2.*generation \+6\d%", first)
+    assert re.search(r"Proved: threads-too-few.*Fix: --n_threads 2.*generation 6\d% faster", first)
     assert "Ruled out by experiment: mlock-failed" in first
     assert "llama-server -m story.gguf" in script and "--n_threads 1" in script and script.count("curl -sS") == 2
     assert "perfdoctor" not in first and "share llama.cpp commit 5e6229a" in text
