@@ -52,7 +52,7 @@ class Fill:
         self._job, self._attempt, self._name = job, attempt, attempt.trial
         self._ends = job.remaining() - seconds
         self._request = replace(job.slicer.request(self._name, 0, FEWEST_TOKENS), chat=False, messages=[])
-        self._doing = "at its load"
+        self._sent: tuple[int, int] | None = None  # the latest prompts: how many, and the tokens of each
 
     def run(self) -> None:
         attempt = self._attempt
@@ -66,7 +66,16 @@ class Fill:
                     attempt.tokens = max(tokens, attempt.tokens or 0)
         except EngineError as error:
             self._job.fleet.fail(self._name, error)
-            attempt.failure = f"{self._doing} {error}"
+            attempt.failure = self._with_its_moment(error)
+
+    def _with_its_moment(self, error: EngineError) -> str:
+        """Each message is spelt out whole, so that a report knows it for perfdoctor's own."""
+        if self._sent is None:
+            return f"at its load {error}"
+        clients, tokens = self._sent
+        if clients == 1:
+            return f"on a prompt of {tokens:,} tokens {error}"
+        return f"on {clients} prompts at once of {tokens:,} tokens {error}"
 
     def _ever_longer(self, clients: int, context: int) -> Iterator[int]:
         """Send ever longer prompts, as far as the time allows, and yield the shortest of each set that is answered.
@@ -81,7 +90,7 @@ class Fill:
         while wanted > _LEAST_GROWTH * done:
             self._load()
             self._job.progress.detail(f"{done:,} of {context:,} tokens")
-            self._doing = f"on {'a prompt' if clients == 1 else f'{clients} prompts at once'} of {wanted:,} tokens"
+            self._sent = clients, wanted
             asked, began = max(1, int(wanted / counted_as)), self._job.remaining()
             # An engine that starts for each request may not count a beginning that it has saved, so it gets a new one.
             first = 0 if self._job.fleet.loaded[self._name].resident else done

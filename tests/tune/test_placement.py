@@ -77,7 +77,8 @@ def test_the_page_plots_every_line_that_was_tried_and_the_attachment_tells_the_s
         assert names == [*(each["change"] for each in tuned["tried"]), "the best, on new processes"]
     assert "ran out of memory" in page.inner_text("#tuning")
     attachment = api.report(result, output=tmp_path / "tuned.zip").path
-    assert zipfile.is_zipfile(attachment) and api.diagnose(attachment).to_dict()["tuning"] == tuned
+    assert zipfile.is_zipfile(attachment)
+    assert api.diagnose(attachment).to_dict()["tuning"] == tuned
 
 
 def changes_for(facts, model=MODEL, host=None, profile=None):
