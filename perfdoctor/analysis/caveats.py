@@ -6,6 +6,7 @@ from itertools import permutations
 from perfdoctor.analysis.figures.gpu_load import unknown_gpu_load
 from perfdoctor.analysis.figures.ratios import PROCESS_SPREAD
 from perfdoctor.analysis.same_work import are_alike, work_of
+from perfdoctor.record.number import number
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Result
@@ -60,9 +61,9 @@ def caveats(recording: Recording, result: Result) -> Iterator[str]:
         yield f"A running server is judged as the one process that it is: {', '.join(running)}. A restart may differ."
     for run in result.runs:
         if run.long_gen_tps and run.gen_tps and run.long_gen_tps < 0.8 * run.gen_tps:
-            yield f"{run.name} averaged {run.long_gen_tps:.3g} t/s over one answer of {run.gen_tokens} tokens."
+            yield f"{run.name} averaged {number(run.long_gen_tps)} t/s over one answer of {run.gen_tokens} tokens."
         elif run.gpus_used and run.full_gen_tps and run.gen_tps_high and run.full_gen_tps > 1.05 * run.gen_tps_high:
-            yield f"{run.name} gave one whole answer at {run.full_gen_tps:.3g} t/s, so short slices understate it."
+            yield f"{run.name} gave one whole answer at {number(run.full_gen_tps)} t/s, so short slices understate it."
 
 
 def _of_rounds(recording: Recording) -> Iterator[str]:

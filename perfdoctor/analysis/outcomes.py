@@ -6,7 +6,7 @@ from dataclasses import replace
 from perfdoctor.analysis.figures.ratios import shared_a_process
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.one_story import is_stand_in
-from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge, judge_gain
+from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge, judge_gain, share_saved
 from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Experiment, Recording
@@ -36,10 +36,10 @@ def with_experiments(recording: Recording, findings: list[Finding], runs: dict[s
         if experiment.cause != SETTING_DIFFERS:
             # A cause that was tested stays in the list even if later samples no longer suggest it.
             finding = by_key.get(key) or Finding(*key, "possible", "suspected when the experiment was made")
-            by_key[key] = _proved(finding, experiment, proof, run)
+            by_key[key] = _proved(recording, finding, experiment, proof, run)
         elif experiment.kept or proof.outcome == "ruled-out":
             summary = "a setting in which a faster run differs"
-            unknown.append(_proved(Finding(*key, "possible", summary), experiment, proof, run))
+            unknown.append(_proved(recording, Finding(*key, "possible", summary), experiment, proof, run))
     for run_name in runs:
         if (whole := best_command(recording, run_name)) and whole.cause == TOGETHER:
             untold = [e.cause for e in members(recording, whole) if not e.kept and (e.cause, e.run) in by_key]
@@ -50,7 +50,7 @@ def with_experiments(recording: Recording, findings: list[Finding], runs: dict[s
     return [*by_key.values(), *unknown]
 
 
-def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSummary) -> Finding:
+def _proved(recording: Recording, finding: Finding, experiment: Experiment, proof: Proof, run: RunSummary) -> Finding:
     change = spell(experiment.change, run.facts.front_end or run.engine, run.facts.flags, origin=run.facts.origin)
     change = change or STEADY_CLIENT
     finding = replace(finding, effects=proof.effects, evidence=list(finding.evidence))
@@ -65,7 +65,7 @@ def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSumm
         if not is_stand_in(experiment.cause):
             finding.cost = min(finding.cost, _most_saved(proof))
             # What failed, or has so far measured slower, is no advice.
-            if experiment.state == "crashed" or _looks_slower(proof):
+            if experiment.state == "crashed" or _looks_slower(recording, experiment, proof):
                 finding.fix = finding.behaviour = None
         return finding
     if proof.outcome == "backfired":
@@ -86,8 +86,12 @@ def _proved(finding: Finding, experiment: Experiment, proof: Proof, run: RunSumm
     return finding
 
 
-def _looks_slower(proof: Proof) -> bool:
-    return not proof.is_trade and (proof.gain("gen_tps") < 1 / MATTERS["gen_tps"] or proof.saved < 0)
+def _looks_slower(recording: Recording, experiment: Experiment, proof: Proof) -> bool:
+    """Return whether the estimates so far show a loss that a sooner first token does not make up for."""
+    shows_a_loss = proof.gain("gen_tps") < 1 / MATTERS["gen_tps"] or proof.saved < 0
+    if proof.is_trade or not shows_a_loss:
+        return False
+    return share_saved(recording, experiment, {metric: proof.gain(metric) for metric in SPEED}) <= 0
 
 
 def _most_saved(proof: Proof) -> float:

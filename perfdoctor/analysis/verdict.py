@@ -6,6 +6,7 @@ from perfdoctor.analysis.outcomes import best_command, members, proof_of
 from perfdoctor.analysis.proof import SPEED
 from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import FLAGGED, Finding
+from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Comparison, Result, RunSummary
 from perfdoctor.record.wait import spoken
@@ -59,11 +60,11 @@ def _delivers(run: RunSummary) -> str:
         best = max(run.batches, key=lambda batch: batch.tokens_per_s)
         rates = f"{best.inputs_per_s:,.1f} inputs, or {best.tokens_per_s:,.0f} tokens, a second"
         return f"reads {rates} in batches of {best.inputs}"
-    rate = f"delivers {run.gen_tps:.3g} tokens a second"
+    rate = f"delivers {number(run.gen_tps)} tokens a second"
     if len(run.clients) < 2 or not run.total_tps or not run.ttft_p95_ms:
         return rate
     wait = f"the slowest first tokens take {spoken(run.ttft_p95_ms / 1000)}"
-    return f"{rate} to each of {len(run.clients)} clients and {run.total_tps:.3g} in all; {wait}"
+    return f"{rate} to each of {len(run.clients)} clients and {number(run.total_tps)} in all; {wait}"
 
 
 def _more_work(result: Result, gap: Comparison) -> str:

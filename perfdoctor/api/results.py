@@ -69,8 +69,8 @@ class Result:
         return f"<{type(self).__name__} {self.verdict[:160]!r}, {counts}>"
 
     def _repr_html_(self) -> str:
+        from perfdoctor.record.number import number
         from perfdoctor.reports.escape import plain, xml_text
-        from perfdoctor.reports.phrases import number
 
         frames = self.runs_frame()[_SHOWN_OF_RUNS + _SHOWN_OF_FACTS], self.findings_frame()[_SHOWN_OF_FINDINGS]
         tables = [

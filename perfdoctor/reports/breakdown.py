@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Result, RunSummary
-from perfdoctor.reports.phrases import duration, number
+from perfdoctor.reports.phrases import duration
 
 _MOST = 8
 

@@ -5,16 +5,11 @@ from typing import Any
 from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.record.direction import change_with_interval
 from perfdoctor.record.finding import Effect
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Account, Difference
 
 METRIC_NAMES = {"gen_tps": "generation", "prompt_tps": "prompt", "ttft_ms": "first token", "peak_memory_mib": "memory"}
 METRIC_NAMES |= {"total_tps": "total rate", "ttft_p95_ms": "first token p95"}
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
 
 
 def duration(ms: float | None) -> str:
@@ -30,12 +25,18 @@ def effect_phrase(effect: Effect) -> str:
 
 
 def telling_effects(effects: list[Effect], with_generation: bool = False) -> list[Effect]:
-    """Those that show a change; failing that, generation's, which shows how small a change must be."""
+    """Those that show a change; failing that, generation's, and a first token that looks sooner."""
     effects = [effect for effect in effects if effect.metric != "ttft_p95_ms"]  # it repeats the first token's news
     sure = [effect for effect in effects if effect.low and effect.high and not effect.low <= 1 <= effect.high]
     changed = [effect for effect in sure if max(effect.ratio, 1 / effect.ratio) >= MATTERS.get(effect.metric, 1.0)]
-    with_generation = with_generation or not any(effect.metric in SPEED for effect in changed)
+    if not any(effect.metric in SPEED for effect in changed):
+        with_generation = True
+        changed += [effect for effect in effects if _looks_sooner(effect)]
     return [effect for effect in effects if effect in changed or (with_generation and effect.metric == "gen_tps")]
+
+
+def _looks_sooner(effect: Effect) -> bool:
+    return effect.metric == "ttft_ms" and effect.as_gain().ratio >= MATTERS["ttft_ms"]
 
 
 def account_figures(account: Account) -> list[tuple[str, str]]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.record.wait import PARTS
-from perfdoctor.reports.phrases import number
 
 LABELS = dict(zip(PARTS, ("load", "queue", "prompt", "re-read", "generation", "unsplit"), strict=True))
 _VERDICTS = {"normal": "is normal", "slow": "is slow", "fast": "is faster than expected"}

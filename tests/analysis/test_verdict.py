@@ -27,3 +27,8 @@ def test_few_watched_requests_still_show_a_plain_gap(slow, said):
     verdict = watched(0.004, slow).verdict
     assert verdict.startswith(said)
     assert verdict.endswith("cause: top-k-disabled.") == (slow == 0.02)
+
+
+@pytest.mark.parametrize(("token_seconds", "rate"), [(0.0004, "2,500"), (0.001, "1,000"), (0.04, "25.0")])
+def test_a_rate_is_never_written_with_an_exponent(token_seconds, rate):
+    assert f"delivers {rate} tokens a second" in watched(token_seconds).verdict

@@ -1,6 +1,7 @@
 """Whole jobs on scripted engines that load slowly, differ from process to process, stall and drift."""
 
 import json
+import re
 import statistics
 
 import pytest
@@ -13,10 +14,11 @@ from perfdoctor.record.store import latest_folder, open_recording
 from perfdoctor.reports.terminal.result import as_text
 from perfdoctor.settings.parsing.line import parse_run
 from tests.cli.running import invoked, statuses
+from tests.reports.scripted import comparison
 
 SCHEDULES = ["--side-by-side", "--one-at-a-time"]
-# The gate misses the benchmark's target in these. Each has the share of jobs that it must not fall under.
-BELOW_TARGET = {"The gate passes no change": 0.25, "The gate fails stalls that cost 23%": 0.7}
+# The gate misses the benchmark's target in these. Each floor is two standard errors of 100 jobs under its true rate.
+BELOW_TARGET = {"The gate passes no change": 0.18, "The gate fails stalls that cost 23%": 0.65}
 NO_OPENMP = Facts(build=5600, graph_splits=98, features={"AVX2": 1, "LLAMAFILE": 1, "REPACK": 1}, features_whole=True)
 
 
@@ -47,10 +49,9 @@ def test_calibration_with_loads_of_15_seconds(case, one_at_a_time):
     assert max(each.budget_used for each in seen) <= 1.1
 
 
-@pytest.mark.parametrize("one_at_a_time", [False, True])
 @pytest.mark.parametrize("case", BELOW_TARGET)
-def test_a_rate_that_misses_its_target_falls_no_further(case, one_at_a_time):
-    seen = outcomes(case, Setting(15, one_at_a_time), jobs=25)
+def test_a_rate_that_misses_its_target_falls_no_further(case):
+    seen = [each for one_at_a_time in (False, True) for each in outcomes(case, Setting(15, one_at_a_time), jobs=50)]
     assert statistics.fmean(each.hit for each in seen) >= BELOW_TARGET[case]
     assert max(each.budget_used for each in seen) <= 1.1
 
@@ -157,6 +158,19 @@ def test_a_change_that_measured_slower_is_not_advised(machine, compare):
     result = compare("-t 1", flags=["--one-at-a-time", "--budget", 75])
     (finding,) = (finding for finding in result["findings"] if finding["cause"] == "threads-too-few")
     assert finding["effects"] and finding["fix"] is None
+
+
+def test_an_unsettled_change_is_still_advised_if_its_first_token_makes_up_for_its_generation():
+    recording = comparison(blocks=1)
+    for piece in recording.slices_of("binding", "experiment-1"):
+        piece.answer.times = [at + 5 for at in piece.answer.times]
+    for piece in recording.slices_of("binding trial", "experiment-1"):
+        piece.answer.times = [2 * at for at in piece.answer.times]
+    result = diagnose(recording)
+    (finding,) = (finding for finding in result.findings if finding.cause == "threads-too-few")
+    assert finding.status != "confirmed" and finding.fix
+    shown = " ".join(as_text(result).split())
+    assert re.search(r"Not settled yet: generation \d+% slower, first token [\d.]+x sooner", shown)
 
 
 def test_the_figures_agree_the_account_is_open_and_the_answer_fits_a_screen(machine, compare):

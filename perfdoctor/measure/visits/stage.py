@@ -12,6 +12,7 @@ from perfdoctor.measure.progress import Progress
 from perfdoctor.measure.slicer import FIRST_PROMPT, Slicer
 from perfdoctor.measure.visits.gpu_stretch import GpuStretches
 from perfdoctor.record.errors import EngineError
+from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
 
 _UNKNOWN_SPEED = Speed(0.02, 0.1, 0.0)
@@ -132,5 +133,5 @@ class Rig:
         return self.slicer.speeds.get(name, _UNKNOWN_SPEED)
 
     def show_rates(self, names: list[str]) -> None:
-        rates = (f"{1 / self.speed(name).token_seconds:.3g}" for name in names if name in self.slicer.speeds)
+        rates = (number(1 / self.speed(name).token_seconds) for name in names if name in self.slicer.speeds)
         self.progress.detail(" · ".join(rates) + " t/s")

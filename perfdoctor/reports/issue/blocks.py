@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from perfdoctor.record.finding import FLAGGED, Finding
+from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.record.wait import spoken
@@ -10,7 +11,7 @@ from perfdoctor.reports.environment import build_of, commit_note, environment, v
 from perfdoctor.reports.escape import fenced, markdown
 from perfdoctor.reports.issue.reproduce import repeat_command, shell_of, steps
 from perfdoctor.reports.issue.trim import gist_of
-from perfdoctor.reports.phrases import difference_phrase, duration, effect_phrase, number, telling_effects
+from perfdoctor.reports.phrases import difference_phrase, duration, effect_phrase, telling_effects
 from perfdoctor.reports.wait import parts_of
 
 _MAX_ROWS = 16

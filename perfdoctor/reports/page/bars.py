@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Account, Result
 from perfdoctor.reports.page.axis import Axis
-from perfdoctor.reports.phrases import account_figures, number
+from perfdoctor.reports.phrases import account_figures
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from typing import Any
 
 from perfdoctor.record.finding import FLAGGED, Finding
+from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Result
 from perfdoctor.record.wait import spoken
@@ -33,7 +34,7 @@ def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(
-        number=phrases.number,
+        number=number,
         duration=phrases.duration,
         effect=phrases.effect_phrase,
         telling=phrases.telling_effects,

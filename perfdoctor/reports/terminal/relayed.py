@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from rich.table import Table
 from rich.text import Text
 
+from perfdoctor.record.number import number
 from perfdoctor.record.relayed import ClientTraffic, Relayed, why_missed
 from perfdoctor.record.result import Result
 from perfdoctor.record.wait import spoken
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.phrases import duration, number
+from perfdoctor.reports.phrases import duration
 
 CLIENT_COLUMNS = ("requests", "queue", "1st token", "p95", "cached", "t/s", "misses")
 _LAYOUT = "{:>5}  {:<10}{:>9}{:>11}{:>9}{:>8}{:>8}{:>8}  {}"

@@ -7,16 +7,10 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Result
 from perfdoctor.reports.breakdown import breakdown
-from perfdoctor.reports.phrases import (
-    account_figures,
-    difference_phrase,
-    duration,
-    effect_phrase,
-    number,
-    telling_effects,
-)
+from perfdoctor.reports.phrases import account_figures, difference_phrase, duration, effect_phrase, telling_effects
 from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, finding_lines, text_line
 from perfdoctor.reports.terminal.relayed import clients_table, requests_table
 from perfdoctor.reports.terminal.runs import runs_table

@@ -3,10 +3,11 @@
 from rich.table import Table
 from rich.text import Text
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.reports.breakdown import by_depth, round_figures
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.phrases import duration, number
+from perfdoctor.reports.phrases import duration
 
 _BARS = "▁▂▃▄▅▆▇█"
 _NO_NEWS = 10  # times the estimate: an interval that wide says nothing

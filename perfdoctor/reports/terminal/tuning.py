@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from perfdoctor.record.number import number
 from perfdoctor.record.result import Result
 from perfdoctor.reports import tuning as words
-from perfdoctor.reports.phrases import effect_phrase, number, telling_effects
+from perfdoctor.reports.phrases import effect_phrase, telling_effects
 from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, text_line
 
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import Placement
+from perfdoctor.record.number import number
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.phrases import number
 from perfdoctor.reports.terminal.check import print_rows
 from perfdoctor.reports.terminal.machine import Row, placement_phrase
 from perfdoctor.reports.terminal.result import print_lines
