@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from perfdoctor.demo.install import programs_in, python_in
+from tests import least_work
 from tests.cli.running import line, perfdoctor, result_of, statuses
 from tests.tools import use_software_vulkan
 
@@ -61,8 +62,8 @@ def test_an_experiment_runs_on_real_engines_and_leaves_the_config_alone(matched,
     config.write_text(text := f"port: 1\nmodels:\n  - model: '{tiny_model}'\n    n_threads: 1\n    use_mlock: false\n")
     server = line(python_in(matched), "-m", "llama_cpp.server", "--config_file", config)
     result_of("compare", "--run", server, *QUICK, "--out", tmp_path / "out")
-    # The job ends when its experiments do, long before this budget, so no machine is too slow to make them.
-    result = result_of("compare", "--resume", tmp_path / "out", "--budget", 500)
+    with least_work.ending_after(blocks=3), least_work.trying_only("logits-all"):
+        result = least_work.result_of("compare", "--resume", tmp_path / "out", *least_work.NO_DEADLINE)
     (logits,) = (f for f in result["findings"] if f["cause"] == "logits-all")
     assert "ttft_ms" in [effect["metric"] for effect in logits["effects"]]
     assert not any("engine failed" in (f["open_reason"] or "") for f in result["findings"])

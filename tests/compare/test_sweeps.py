@@ -13,6 +13,7 @@ from perfdoctor.demo.model import TINY_VOCAB, write_model
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.store import open_recording
 from tests.cli.running import invoked
+from tests.least_work import AMPLE_BUDGET, ending_after
 from tests.reports.page.test_page import browser, sections, show
 
 __all__ = ["browser", "show"]
@@ -120,5 +121,8 @@ def test_any_text_gives_values_or_a_message(name, values):
 @pytest.mark.engines
 @pytest.mark.parametrize(("given", "context"), [({}, 5120), ({"ctx_size": 1024}, 1024)])
 def test_a_bare_model_gets_the_context_that_its_depths_need(matched, tiny_model, given, context):
-    result = api.compare(tiny_model, llama_cpp=matched, depth=[0, 4200], experiments=False, budget=10, **given)
+    with ending_after(blocks=1):
+        result = api.compare(
+            tiny_model, llama_cpp=matched, depth=[0, 4200], experiments=False, budget=AMPLE_BUDGET, **given
+        )
     assert result.to_dict()["runs"][0]["facts"]["n_ctx"] == context

@@ -15,7 +15,7 @@ from perfdoctor.record.profile import Profile
 from perfdoctor.record.store import Writer, open_recording
 from perfdoctor.workloads.prompts import ONE_EACH, prompt_for
 from tests.engines.adapters.test_endpoint import serving
-from tests.measure.one_block import compared
+from tests.least_work import compared
 from tests.vocabularies import write_model_with
 
 COUNTERS = {

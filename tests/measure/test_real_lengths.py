@@ -8,7 +8,7 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.store import open_recording
 from tests.engines.driving import ignore, line_for, started
-from tests.measure.one_block import compared
+from tests.least_work import compared
 from tests.ollama_real import ollama_program, serving
 from tests.vocabularies import write_model_with
 from tests.watch.relayed.real import llama_server

@@ -9,22 +9,19 @@ import pytest
 import yaml
 
 from perfdoctor.demo.install import programs_in, python_in
-from tests.cli.running import invoked, line
+from tests.cli.running import line
 from tests.engines.adapters.test_set_ups import docker
+from tests.least_work import NO_DEADLINE, ending_after, result_of
 from tests.ollama_real import ollama_program, serving
-from tests.reports.schema import valid
 
 __all__ = ["docker"]
 pytestmark = pytest.mark.engines
-BRIEFLY = ["--budget", 1, "--no-experiments", "--profile", "ci"]
 LOGITS, BATCH = "logits-all", "batch-too-small"
 
 
-def compared(typed, *more):
-    """Run `compare` in this process, which saves starting Python for each of these many jobs."""
-    done = invoked("compare", "--run", typed, *BRIEFLY, *more, "--json")
-    assert done.exit_code == 0, done.output
-    return valid("compare", json.loads(done.stdout))
+def compared(typed, blocks=1):
+    with ending_after(blocks):
+        return result_of("compare", "--run", typed, *NO_DEADLINE, "--no-experiments", "--profile", "ci")
 
 
 def measured(typed, cause):
@@ -111,11 +108,13 @@ def test_a_modelfiles_line_and_a_servers_variable_for_ollama(tiny_model, tmp_pat
     monkeypatch.setenv("PATH", str(ollama_program().parent), prepend=os.pathsep)
     with serving(tmp_path / "store", tmp_path, OLLAMA_KEEP_ALIVE="0") as server:
         server.create("mine", tiny_model, "PARAMETER num_batch 2", "PARAMETER num_thread 1")
-        result = compared(f"{server.url} --model mine", "--budget", 5)
+        result = compared(f"{server.url} --model mine", blocks=3)
         fixes = {each["cause"]: each["fix"] for each in result["findings"]}
         said = re.match(r"(.*) in a Modelfile that begins FROM (.*), then ollama create (.*)", fixes[BATCH])
         server.create(said[3], said[2], said[1])
     variable, value = re.search(r"Restart the server: (\w+)=(\S+) ollama serve", fixes["model-reloads"]).groups()
     with serving(tmp_path / "store", tmp_path, **{variable: value}) as server:
         after, again = measured(f"{server.url} --model mine", "model-reloads")
-        assert (after["n_ubatch"], again, list(server.loaded())) == (512, None, ["mine:latest"])
+        assert (after["n_ubatch"], again) == (512, None)
+        server.post("/api/generate", model="mine", prompt="Hello", stream=False, options={"num_predict": 1})
+        assert list(server.loaded()) == ["mine:latest"]

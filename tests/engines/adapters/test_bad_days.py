@@ -18,7 +18,7 @@ from perfdoctor.measure import fleet
 from perfdoctor.record.errors import Busy, EngineError
 from tests.engines.adapters.test_endpoint import ScriptedPace, serving
 from tests.engines.driving import ignore, started
-from tests.measure.one_block import AMPLE_BUDGET, one_block
+from tests.least_work import AMPLE_BUDGET, ending_after
 
 
 def refusing(prompts, status, **headers):
@@ -41,7 +41,7 @@ def waits(monkeypatch):
 
 
 def gate_on(pace):
-    with serving(Pace(2000, 0)) as baseline, serving(pace) as candidate, one_block():
+    with serving(Pace(2000, 0)) as baseline, serving(pace) as candidate, ending_after(blocks=1):
         tolerance = {"generation": 99, "first-token": "off"}
         return api.gate(baseline, candidate, budget=AMPLE_BUDGET, tolerance=tolerance).to_dict()
 

@@ -4,10 +4,9 @@ import os
 import pytest
 
 from perfdoctor.demo.model import TINY_VOCAB, write_model
-from perfdoctor.measure.schedule import Schedule
+from tests.least_work import ending_after
 from tests.ollama_real import ollama_program, serving
 
-BLOCKS_A_STAGE = 3
 ONE_THREAD = "PARAMETER num_thread 1"
 THINKS = """{{ range .Messages }}{{ .Role }}: {{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}
 {{ end }}assistant: {{ if .Think }}<think>{{ end }}"""
@@ -40,18 +39,9 @@ def installed(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def least_work(monkeypatch):
-    """In this process, each stage of a job ends after a count of slices, so no result depends on the clock."""
-    run = Schedule.run
-
-    def run_briefly(schedule, stage, after_visit):
-        remaining = stage.remaining
-        stage.remaining = lambda: remaining() if stage.blocks < BLOCKS_A_STAGE else 0.0
-        stage.until = lambda: not stage.blocks  # only runs that take turns count no blocks, and get one turn each
-        run(schedule, stage, after_visit)
-
-    monkeypatch.setattr(Schedule, "run", run_briefly)
-    monkeypatch.setattr("perfdoctor.compare.course.measure_bandwidth", lambda cores: None)
+def least_work():
+    with ending_after(blocks=3):
+        yield
 
 
 @pytest.fixture

@@ -24,7 +24,8 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.profile import Profile
 from tests.cli.running import COMMAND, invoked, statuses, wait_for
-from tests.engines.ollama.jobs import NO_DEADLINE, compared, prompts_sent, result_of
+from tests.engines.ollama.jobs import compared, prompts_sent
+from tests.least_work import NO_DEADLINE, result_of
 
 pytestmark = [
     pytest.mark.engines,

@@ -12,12 +12,11 @@ import pytest
 from perfdoctor.demo.install import programs_in
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.ollama.watching import WatchedOllama
-from perfdoctor.proof.prover import Prover
-from perfdoctor.proof.suspects import queue_of
 from perfdoctor.record.errors import UserError
 from tests.cli.running import finding, invoked, perfdoctor, statuses, wait_for
 from tests.engines.driving import ignore, started
-from tests.engines.ollama.jobs import NO_DEADLINE, compared, prompts_sent, result_of
+from tests.engines.ollama.jobs import compared, prompts_sent
+from tests.least_work import NO_DEADLINE, result_of, trying_only
 from tests.ollama_real import ollama_program
 
 pytestmark = pytest.mark.engines
@@ -25,20 +24,6 @@ pytestmark = pytest.mark.engines
 
 def files_in(store):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in store.rglob("*") if path.is_file()}
-
-
-@pytest.fixture
-def try_only(monkeypatch):
-    """Limit the experiments to one turn for one cause. How the others rank depends on the machine's speed."""
-
-    def limit(cause):
-        def queue(*arguments):
-            return [suspect for suspect in queue_of(*arguments) if suspect.cause == cause]
-
-        monkeypatch.setattr("perfdoctor.proof.prover.queue_of", queue)
-        monkeypatch.setattr(Prover, "_is_worth_more", lambda *_: False)
-
-    return limit
 
 
 def test_a_name_gives_every_front_end_the_same_weights_and_tokens(matched, store):
@@ -96,8 +81,8 @@ def test_thinking_is_counted(users_server):
     assert answer.gen_tokens == 16 and len(answer.times) > 8
 
 
-def test_a_server_that_keeps_no_model_is_named_and_left_as_it_was(users_server, store, try_only):
-    try_only("model-reloads")
+@trying_only("model-reloads")
+def test_a_server_that_keeps_no_model_is_named_and_left_as_it_was(users_server, store):
     server, before = users_server(OLLAMA_KEEP_ALIVE="0"), files_in(store)
     reloads = finding(compared("--run", "ollama run small:1b", experiments=True), "model-reloads")
     assert reloads["status"] in ("confirmed", "likely")
@@ -121,8 +106,8 @@ def test_a_modelfiles_fault_gets_a_modelfiles_fix(users_server, name, flags, cau
     assert found["status"] == "likely" and f"PARAMETER {option} " in found["fix"]
 
 
-def test_a_load_option_is_tried_on_a_server_of_our_own(users_server, try_only):
-    try_only("batch-too-small")
+@trying_only("batch-too-small")
+def test_a_load_option_is_tried_on_a_server_of_our_own(users_server):
     server = users_server()
     server.load("trickle")
     runners = server.runners()

@@ -6,7 +6,7 @@ import pytest
 
 from perfdoctor.demo.install import programs_in, python_in
 from tests.cli.running import finding, line, statuses
-from tests.measure.one_block import compared
+from tests.least_work import compared
 from tests.watch.relayed.real import llama_server
 
 pytestmark = pytest.mark.engines

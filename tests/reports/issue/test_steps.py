@@ -21,6 +21,7 @@ from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.reports.issue.reproduce import shell_of, steps
 from tests.cli.running import line
+from tests.least_work import AMPLE_BUDGET, ending_after
 from tests.ollama_real import serving
 from tests.tools import program
 
@@ -86,7 +87,8 @@ def test_the_steps_of_a_real_report_of_a_server_with_a_config(matched, tiny_mode
         line(programs_in(matched) / "llama-server", "-m", tiny_model, "-t", 1),
         line(python_in(matched), "-m", "llama_cpp.server", "--config_file", tmp_path / "config.json"),
     ]
-    api.compare(runs=runs, budget=4, experiments=False, out=tmp_path / "recording")
+    with ending_after(blocks=3):
+        api.compare(runs=runs, budget=AMPLE_BUDGET, experiments=False, out=tmp_path / "recording")
     text = api.report(tmp_path / "recording", output=tmp_path / "issue.md").path.read_text("utf-8")
     assert re.search(r"\nversion: \d+ \(\w+\)\nbuilt with [^A-Z]+\n", text)
     fence = next(token for token in MarkdownIt().parse(text) if token.type == "fence")
@@ -102,7 +104,8 @@ def test_the_steps_of_a_real_report_of_ollama(matched, tiny_model, tmp_path, mon
         server.create("story", tiny_model, "PARAMETER num_thread 1")
         monkeypatch.setenv("PATH", f"{server.program.parent}{os.pathsep}{os.environ['PATH']}")
         runs = [f"{server.url} --model story", "OLLAMA_CONTEXT_LENGTH=640 ollama serve --model story"]
-        api.compare(runs=runs, budget=4, experiments=False, out=tmp_path / "recording")
+        with ending_after(blocks=3):
+            api.compare(runs=runs, budget=AMPLE_BUDGET, experiments=False, out=tmp_path / "recording")
         text = api.report(tmp_path / "recording", output=tmp_path / "issue.md").path.read_text("utf-8")
         assert text.endswith("### Ollama version\n\n0.24.0\n")
         fence = next(token for token in MarkdownIt().parse(text) if token.type == "fence")

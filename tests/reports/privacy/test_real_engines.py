@@ -13,6 +13,7 @@ from perfdoctor.demo.install import programs_in, python_in
 from perfdoctor.engines.adapters.server_base import free_port
 from tests import ollama_real
 from tests.cli.running import line, perfdoctor, wait_for
+from tests.least_work import AMPLE_BUDGET, ending_after
 from tests.reports.privacy.markers import (
     CARD,
     DATE,
@@ -61,7 +62,7 @@ def serving(command, port, ready, log, **env):
 def check_log(log, folder, token_ids=()):
     assert found_in(log.read_text("utf-8", "replace").partition("\n")[2], token_ids), "the engine printed no mark"
     files = assert_private(log, folder, token_ids)
-    assert "lines removed for privacy" in "".join(files.values())
+    assert "prompts, answers, and all else in the logs" in files["README.txt"]
     return "".join(text for name, text in files.items() if name.startswith("logs/"))
 
 
@@ -102,7 +103,10 @@ def test_a_log_of_llama_cli(build, name, verbosity, request, tiny_model, tmp_pat
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     log.write_bytes(f"$ {line(*command)}\n".encode() + subprocess.run(command, timeout=120, check=True, **pipes).stdout)
     kept = check_log(log, tmp_path)
-    assert ("eval time" in kept or "Generation:" in kept) and ("buffer size" in kept or not verbosity)
+    # A verbose engine may exit before its last lines are written.
+    printed = log.read_text("utf-8", "replace")
+    assert all(timing in kept for timing in ("eval time", "Generation:") if timing in printed)
+    assert "buffer size" in kept or not verbosity
 
 
 def test_a_measurement_of_every_front_end(matched, tiny_model, tmp_path):
@@ -160,7 +164,14 @@ def test_a_log_and_a_measurement_of_ollama(new_engine, tiny_model, tmp_path):
         server.post("/api/generate", prompt=PROMPT, format=SCHEMA, **asked)
         assert server.post("/api/generate", prompt=PROMPT, template=f"{{{{ {MARK} {ORDINARY}", **asked).is_error
         run = f"{server.url} --model story --log {line(server.log)}"
-        api.compare(runs=[run], profile=tmp_path / "request.json", budget=3, experiments=False, out=tmp_path / "rec")
+        with ending_after(blocks=3):
+            api.compare(
+                runs=[run],
+                profile=tmp_path / "request.json",
+                budget=AMPLE_BUDGET,
+                experiments=False,
+                out=tmp_path / "rec",
+            )
     kept = check_log(server.log, tmp_path)
     assert "OLLAMA_KEEP_ALIVE:5m0s" in kept and "runner started in" in kept
     assert json.loads(assert_private(tmp_path / "rec", tmp_path)["result.json"])["runs"][0]["status"] == "ok"
