@@ -40,7 +40,7 @@ class Destination:
         """Return the request as its client would have sent it straight to the server, which then judges it."""
         host = request.value("Host")
         if self._is_name_of_relay_alone(host) and len(request.values("Host")) == 1:
-            if request.value("Origin").lower() == f"http://{host.lower()}":
+            if request.value("Origin") == f"http://{host}":
                 request = request.with_header("Origin", f"{self._scheme}://{self._host}")
             request = request.with_header("Host", self._host)
         if self._proxy and not self._tls:
@@ -57,6 +57,8 @@ class Destination:
         """Whether this Host is the relay's address under a name that is not the server's too."""
         name, colon, port = host.lower().partition(":")
         if (port if colon else "80") != str(self._relay_port) or name == self._name:
+            return False
+        if self._name == "127.0.0.1":  # the relay's address too, so every name of the relay reaches the server
             return False
         # A container calls this machine host.docker.internal. A server on this machine judges that name itself.
         return name in ("127.0.0.1", "localhost") or (name.endswith(".internal") and not self._is_local)

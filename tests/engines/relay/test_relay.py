@@ -287,6 +287,12 @@ def test_only_the_one_server_is_reached(ends):
     ("server", "sent", "arrives"),
     [
         ("127.0.0.1", ("127.0.0.1:{relay}", "http://127.0.0.1:{relay}"), None),
+        ("127.0.0.1", ("localhost:{relay}", "http://localhost:{relay}"), None),
+        (
+            "localhost",
+            ("127.0.0.1:{relay}", "HTTP://127.0.0.1:{relay}"),
+            ("localhost:{own}", "HTTP://127.0.0.1:{relay}"),
+        ),
         ("127.0.0.1", ("page.example:{relay}", "http://page.example:{relay}"), None),
         ("127.0.0.1", ("host.docker.internal:{relay}", "null"), None),
         ("localhost", ("localhost.:{relay}", "null"), None),
