@@ -55,13 +55,13 @@ class History:
         now.chars_a_token = before.chars_a_token if before and now.cut else self._chars_a_token
         whole = now.counted or max(now.read or 0, round(len(text) / now.chars_a_token))
         request.prompt_tokens = whole
+        # The earlier prompt's own count holds for its text, however dense what was added is.
+        scale = before.request.prompt_tokens / len(before.prompt.text) if before else 1 / now.chars_a_token
+        longest = min(whole, round(longest * scale))
         if before:
-            # The earlier prompt's own count holds for its text, however dense what was added is.
-            scale = before.request.prompt_tokens / len(before.prompt.text)
             request.follows = before.request.number
             request.shared_tokens = min(whole, round(common.shared * scale))
             request.steady_tokens = min(whole, round(common.old * scale))
-            longest = min(whole, round(longest * scale))
         displaced = before is not None and self._displaced(now, before)
         self._counts_cached |= now.read is not None and now.read < whole
         if now.read is not None and (self._counts_cached or not self.is_host_app):

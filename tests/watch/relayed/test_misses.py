@@ -189,3 +189,9 @@ def test_a_first_prompt_that_was_cached_before_the_relay_sets_no_pace():
     server.held = "".join([SYSTEM])
     for turn in range(4):
         assert server.ask(chat(turn, tools=[])).miss is None
+
+
+def test_the_cached_part_of_a_short_prompt_is_estimated_in_tokens():
+    server = Server(OLLAMA, tells=False)
+    _, again = (server.ask({"messages": [{"role": "user", "content": "Hello there"}]}) for _ in range(2))
+    assert again.estimated and again.cached_tokens == again.prompt_tokens
