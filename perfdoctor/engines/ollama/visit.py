@@ -1,5 +1,6 @@
 """The user's own Ollama during a job: which runs may use it, the memory that it holds, and how it is left."""
 
+import contextlib
 import os
 import re
 import sys
@@ -269,4 +270,5 @@ class OllamaVisit:
     def _note(self, text: str) -> None:
         if text not in self._recording.notes:
             self._recording.notes.append(text)
-            self._say(text)
+            with contextlib.suppress(OSError):  # the terminal may have been closed, with models still to put back
+                self._say(text)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import datetime
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import psutil
 import pytest
@@ -231,6 +231,20 @@ def test_with_leave_an_unreadable_model_gets_back_what_the_api_tells(users_serve
     result = compared("--run", server.url, "--evict")
     assert any("other load options could not be read" in note for note in result["notes"])
     assert DAY - HOUR < keep_alive_of(server, "small:1b", {"num_ctx": 1024}) <= DAY
+
+
+def test_a_terminal_that_has_closed_does_not_cut_putting_back_short(users_server, out_of_sight, monkeypatch):
+    restore = OllamaVisit.restore
+
+    def restore_without_a_terminal(visit):
+        with patch("perfdoctor.measure.progress.Text", side_effect=OSError):
+            restore(visit)
+
+    monkeypatch.setattr(OllamaVisit, "restore", restore_without_a_terminal)
+    server = users_server()
+    hold(server, "small:1b")
+    result = compared("--run", server.url, "--evict")
+    assert any("has its context and expiry again" in note for note in result["notes"])
 
 
 def test_a_model_that_could_not_be_put_back_is_not_unloaded_for_room(users_server, no_room):
