@@ -14,6 +14,7 @@ from perfdoctor.engines.process.output import HEAD_BYTES, TAIL_BYTES, Output
 from perfdoctor.engines.process.tree import Work
 from perfdoctor.engines.process.watchdog import Watchdog, hang_seconds
 from perfdoctor.record.errors import EngineError, UserError
+from perfdoctor.record.scrub import without_secrets
 from perfdoctor.settings.command import Command
 from tests.engines.driving import ignore, stand_in, started
 
@@ -174,3 +175,9 @@ def test_polling_does_not_bury_the_last_lines():
     output = Output()
     output.add(b"alloc_tensor_range: failed\n" + b"srv  log_server_r: request: GET /health 127.0.0.1 503\n" * 50)
     assert output.last_lines() == ["alloc_tensor_range: failed"]
+
+
+@pytest.mark.parametrize("log", ["error: invalid argument: --api-key", "error: unrecognized arguments: --api_key"])
+def test_the_advice_after_a_rejected_key_flag_is_not_taken_for_its_value(log):
+    reason = why_it_ended(1, log)
+    assert without_secrets(reason) == reason
