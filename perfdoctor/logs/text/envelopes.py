@@ -27,7 +27,7 @@ _BARE_TABLE = re.compile(
 _BARE_ROW = re.compile(
     r"(.{1,80}) ([\d.]{1,9} [MG]iB) ([\d.]{1,9} [MB]) (.{1,200}?) ((?:pp|tg) ?\d\S{0,20}(?: @ d\d{1,9})?) (\S+ ± \S+)"
 )
-_TEXT_KEYS = ("log", "MESSAGE", "msg", "message", "line", "textPayload", "text")
+_TEXT_KEYS = ("log", "MESSAGE", "msg", "message", "line", "textPayload")
 _BOOKKEEPING = {"tid", "timestamp", "level", "function", "line", "msg", "message"}
 _SAMPLING = ("top_k", "top_p", "min_p", "temperature", "repeat_penalty", "presence_penalty", "frequency_penalty")
 _MAX_FAILURES = 200  # in one block: each costs a pass over it

@@ -32,7 +32,9 @@ def _at_line_start(text: str) -> str:
     return rf"{text}(?<![^\n]{text})"
 
 
-_STAMP = r"(?:\d\.\d\d\.\d{3}\.\d{3} [IWED] |time=\S{10,40} level=|\[GIN\] \d)"
+_LLAMA_STAMP = r"\d\.\d\d\.\d{3}\.\d{3} [IWED] "
+_OLLAMA_STAMP = r"(?:time=\S{10,40} level=|\[GIN\] \d)"
+_STAMP = rf"(?:{_LLAMA_STAMP}|{_OLLAMA_STAMP})"
 _COMPONENT = r"\b(?:srv|slot|que|res|cmn) {1,14}[\w()~]{1,40}: "
 _TIMER = r"(?:llama_perf_\w{1,20}|common_perf_print|llama_print_timings): "
 _REST_OF_A_TIMER = r"[\d\s.,()/=a-z]{0,80}"  # where a terminal has wrapped its line
@@ -48,8 +50,10 @@ _PASSAGES = (
         rf"""{TEXT_FLAG}(?:'[^'\n]{{0,4000}}'"'")*'(?=[^'\n]{{0,4000}}$)""", rf"""(?<!'"'")'{_END_OF_WORD}""", gap="..."
     ),
     _Passage(rf'{TEXT_FLAG}"(?=(?:[^"\\\n]|\\.){{0,4000}}$)', rf'(?<!\\)"{_END_OF_WORD}', gap="..."),
-    # An engine that repeats a prompt in quotes.
+    # An engine that repeats a prompt in quotes. Its next line is the surest end, as a prompt may hold quotes too.
     _Passage(r"main: prompt: '", r"'\n.{0,40}main: number of tokens in prompt", gap=""),
+    _Passage(_after("prompt") + '"', r'"\n.{0,40}tokens: \[ ', _GENERATE, gap=""),
+    _Passage(_after("formatted") + "'", r"'\n.{0,40}tokenize the prompt$", _GENERATE, gap=""),
     _Passage(rf"{_ECHO}'(?=.{{0,4000}}$(?<!')(?<!' ))", r"' ?$", gap=""),
     _Passage(rf'{_ECHO}"(?=[^"\n]{{0,4000}}$)', r'" ?$', gap=""),
     # llama-completion, and llama-cli until December 2025. One timer line alone may be part of the answer.
@@ -74,7 +78,15 @@ _PASSAGES = (
         rf"^(?=.{{0,80}}?(?:{_COMPONENT}|{_STAMP}))",
     ),
     # Where messages are stamped, a line with no stamp continues the debug message above it.
-    _Passage(rf" D (?<=\.\d{{3}} D ).*$(?!\n.{{0,80}}?{_STAMP})", rf"^(?=.{{0,80}}?{_STAMP})"),
+    _Passage(rf" D (?<=\.\d{{3}} D ).*$(?!\n.{{0,80}}?{_LLAMA_STAMP})", rf"^(?=.{{0,80}}?{_LLAMA_STAMP})"),
+)
+
+# A request or a reply that was printed as JSON, or as a Python dict or object. Its line breaks are escaped.
+_FIELD_NAMES = ("text", "content", "prompt", "response", "thinking", "arguments")
+_AFTER_FIELD_NAME = "|".join(f"(?<=[^a-z-]{name}.)" for name in _FIELD_NAMES)
+_TEXT_FIELD = re.compile(
+    rf"""(?P<sign>["'=](?=:? ?["'])(?:{_AFTER_FIELD_NAME})(?:(?<==)|: ?))"""
+    r"""(?P<quote>["'])(?:\\.|(?!(?P=quote))[^\\\n])+(?P=quote)?"""
 )
 
 _LOAD_LINE = re.compile(r"\b(?:llama_model_load\w{0,9}|print_info|llm_load_\w{1,20}|load_tensors|llama_context): ")
@@ -85,10 +97,7 @@ _NEXT_PASTE = re.compile(rf"^(?:{_PASTED}|(?:ggml_\w+|warning|CUDA error): |.{{0
 _NEXT_LOAD = re.compile(rf"^(?:{_PASTED}|.{{0,80}}?\b(?:{STRONG_HEAD.pattern}))", re.M)
 # A verbose engine prints these in the middle of an answer.
 _TIMES = r"(?:\n *(?:(?:prompt )?eval time|total time|draft acceptance rate) = .*)*"
-_ENGINE_LINES = (
-    re.compile(rf"(?:\[ ?\d{{4,5}}\] )?\d{{0,5}}{_STAMP}.*{_TIMES}"),
-    re.compile(rf"{_COMPONENT}.*{_TIMES}"),
-)
+_STAMPED_LINES = (rf"(?:\[ ?\d{{4,5}}\] )?\d{{0,5}}{_LLAMA_STAMP}", _OLLAMA_STAMP)
 _INTERACTIVE = re.compile("== Running in interactive mode. ==")
 _LONGEST_PASSAGE = 1 << 20
 _LONGEST_FRAME = 200
@@ -101,13 +110,14 @@ def without_user_text(text: str) -> str:
 def blocks_without_user_text(texts: Iterable[str]) -> Iterator[str]:
     remover = _Remover()
     for text, following in pairwise(chain(texts, [None])):
-        yield remover.without_passages(text or "", is_last=following is None)
+        kept = remover.without_passages(text or "", is_last=following is None)
+        yield _TEXT_FIELD.sub(r"\g<sign>\g<quote>\g<quote>", kept)
 
 
 class _Remover:
     def __init__(self) -> None:
         self._held = ""  # the start of a passage that the next block may close
-        self._printed: set[re.Pattern[str]] = set()  # those of _ENGINE_LINES that have been met outside a passage
+        self._printed: set[str] = set()  # how the lines that were met outside a passage begin
 
     def without_passages(self, block: str, is_last: bool) -> str:
         text, self._held = self._held + block, ""
@@ -142,13 +152,15 @@ class _Remover:
     def _noted(self, text: str) -> str:
         """Note how the engine's lines begin, from the last of them, and return the text."""
         last = text[-4000:]
-        self._printed.update(each for each in _ENGINE_LINES if each not in self._printed and each.search(last))
+        unmet = {*_STAMPED_LINES, _COMPONENT} - self._printed
+        self._printed.update(each for each in unmet if re.search(each, last))
         return text
 
     def _engine_lines(self, passage: str) -> str:
+        """Return the lines of a passage that begin as this log's own do. Another program's were pasted into it."""
         lines = _INTERACTIVE.findall(passage)[:1]
-        if pattern := next((each for each in _ENGINE_LINES if each in self._printed), None):
-            lines += pattern.findall(passage)
+        if beginnings := [each for each in _STAMPED_LINES if each in self._printed] or self._printed:
+            lines += re.findall(rf"(?:{'|'.join(beginnings)}).*{_TIMES}", passage)
         return "\n".join(["", *lines, ""]) if lines else ""
 
 

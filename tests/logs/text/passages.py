@@ -1,5 +1,6 @@
 """Each way in which a prompt or an answer gets into a log."""
 
+import json
 import shlex
 
 LOAD = """\
@@ -18,6 +19,7 @@ PASSAGES = {
     "command on one line": "$ llama-cli -m m.gguf -p {one_line} -t 1\n" + LOAD,
     "formatted chat": LOAD + "formatted: '{text}'\ntokenize the prompt\n",
     "verbose prompt": LOAD + "main: prompt: '{text}'\nmain: number of tokens in prompt = 9\n",
+    "debug prompt": LOAD + '\ntokenize the prompt\nprompt: "{text}"\ntokens: [ 1 ]\n',
     "template": LOAD + "main: chat template, example_format: '{text}'\n",
     "completion": LOAD + GENERATE + "{text}\n\n" + TIMERS,
     "completion without a last line break": LOAD + GENERATE + "{text} " + TIMERS,
@@ -25,9 +27,15 @@ PASSAGES = {
     "ollama run": LOAD + ">>> Hello\n{text}\n\ntotal duration: 3s\neval rate: 9.00 tokens/s\n",
     "koboldcpp": LOAD + "Output: {text}\n\nInput: {{}}\n",
     "server": LOAD + "srv  update_chat_: Parsing chat message: {text}\nsrv  update_slots: all slots are idle\n",
+    "the binding's reply on one line": LOAD + "{{'id': '" + "c" * 200 + "', 'choices': [{{'text': {text!r}}}]}}\n",
+    "a client's reply on one line": LOAD + "CompletionChoice(index=0, text={text!r})\n",
+    "indented reply on one line": LOAD + '{{\n "choices": [\n  {{\n   "text": {in_json}\n  }}\n ]\n}}\n',
+    "part of a reply on one line": LOAD + '{{"type": "text", "text": {in_json}}}\n',
+    "Ollama's reply on one line": LOAD + '{{"model": "m", "response": {in_json}}}\n',
     "debug message": LOAD + "0.01.000.000 D formatted: {text}\n0.01.000.001 I srv  update_slots: all slots are idle\n",
 }
 
 
 def around(place, text):
-    return PASSAGES[place].format(text=text, quoted=shlex.quote(text), one_line=shlex.quote(" ".join(text.split())))
+    one_line = shlex.quote(" ".join(text.split()))
+    return PASSAGES[place].format(text=text, quoted=shlex.quote(text), one_line=one_line, in_json=json.dumps(text))

@@ -56,3 +56,27 @@ def test_a_stamped_line_within_an_answer_is_the_engines():
     warning = "0.02.000.000 W ggml_cuda_host_malloc: failed to allocate 9.00 MiB of pinned memory"
     log = f"0.01.000.000 I {GENERATE}Once upon {warning}\na time\n{TIMERS}"
     assert without_user_text(log) == f"0.01.000.000 I {GENERATE}{warning}\n{TIMERS}"
+
+
+@pytest.mark.parametrize("place", [place for place in PASSAGES if "reply" in place])
+def test_a_printed_reply_is_not_unescaped_into_a_log(place):
+    answer = "\n".join(["It's", *IMITATIONS, 'she said "so"', "llama_context: n_ctx = 4111", "a\\"])
+    assert "4111" not in without_user_text(around(place, answer))
+    assert essence(around(place, answer)) == essence(LOAD)
+
+
+@pytest.mark.parametrize("place", ["debug prompt", "formatted chat", "verbose prompt"])
+def test_a_quote_at_the_end_of_a_line_does_not_end_a_prompt(place):
+    prompt = f"""Read "this"\nthe dogs'\n{IMITATIONS[4]}\n{IMITATIONS[2]}\nYours"""
+    assert essence(around(place, prompt)) == essence(around(place, "Yours"))
+
+
+@pytest.mark.parametrize("place", ["completion", "debug message"])
+def test_a_line_with_another_programs_stamp_is_part_of_the_prompt(place):
+    prompt = f'Why?\n[GIN] 1984/03/07 - 11:54:30 | 200 | 4111.0s | ::1 | POST "/api/chat"\n{IMITATIONS[2]}\nYours'
+    assert "4111" not in without_user_text("0.00.000.001 I main: start\n" + around(place, prompt))
+
+
+def test_a_name_that_only_ends_like_a_text_field_keeps_its_value():
+    line = 'msg=load context="4096" {"context": "4096"} llama-cli --prompt="Hello"'
+    assert without_user_text(line) == line
