@@ -83,8 +83,22 @@ def _give_up(message: str) -> NoReturn:
     sys.exit(2)
 
 
-def main() -> None:
+def _hang_up(*_: object) -> NoReturn:
+    """End as Ctrl-C does. A closing terminal can send the signal twice, which must not cut the clean-up short."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _clean_up_on_signals() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Under nohup the signal stays ignored.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, _hang_up)
+
+
+def main() -> None:
+    _clean_up_on_signals()
     _prepare_streams()
     try:
         _run()

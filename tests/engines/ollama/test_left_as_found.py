@@ -295,13 +295,13 @@ def test_a_workloads_own_options_are_undone_however_the_job_ends(displacing, mon
     assert keep_alive_of(server, "plain:latest", OPTIONS) == DAY
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_puts_the_model_back_too(displacing, number):
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_puts_the_model_back_too(displacing, name):
     server, profile = displacing
+    number = getattr(signal, name)
     words = [*COMMAND, "compare", *RUN, "--profile", profile, "--no-early-stop", *NO_DEADLINE]
-    with subprocess.Popen(
-        list(map(str, words)), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as job:
+    with subprocess.Popen(list(map(str, words)), preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as job:
         try:
             wait_for(lambda: "KvSize:2048" in server.log.read_text())
         finally:
