@@ -1,5 +1,6 @@
 import pytest
 
+from perfdoctor.record.facts import ConfigIni
 from tests.causes.logged import WHOLE, cuda, live
 from tests.causes.logged import answer as answer_of
 from tests.logs.served import (
@@ -81,6 +82,20 @@ def test_a_sleeping_server_is_reported_and_not_experimented_on():
     found = answer_of("model-reloads", live(cuda(), WHOLE, other={"--sleep-idle-seconds": "30"}))
     assert "30 idle seconds" in found.summary and not found.changes
     assert answer_of("model-reloads", live(cuda(), WHOLE, other={"--sleep-idle-seconds": "-1"})) is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "on_the_line", "removed"),
+    [
+        (["t"], [], "--sleep-idle-seconds"),
+        (["sleep-idle-seconds"], [], "sleep-idle-seconds from config.ini"),
+        (["sleep-idle-seconds"], ["sleep-idle-seconds"], "--sleep-idle-seconds and sleep-idle-seconds from config.ini"),
+    ],
+)
+def test_the_fix_for_a_sleeping_server_names_each_place_that_sets_it(keys, on_the_line, removed):
+    files = [ConfigIni("config.ini", keys, on_the_line)]
+    found = answer_of("model-reloads", live(cuda(), WHOLE, other={"--sleep-idle-seconds": "30"}, config_ini=files))
+    assert found.advice == f"Remove {removed}, or raise it above your pauses"
 
 
 def test_requests_queue_behind_one_slot_and_not_behind_four():

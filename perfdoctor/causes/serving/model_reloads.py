@@ -3,6 +3,7 @@ from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, same
 from perfdoctor.record.activity import Activity, Tally, Unload
 from perfdoctor.record.change import Change
 from perfdoctor.record.wait import spoken
+from perfdoctor.settings.dialects.config_ini import is_key_for
 
 _SLEEP = "--sleep-idle-seconds"
 _LEAST_S = 2.0
@@ -132,7 +133,8 @@ def _suspicion(case: Case, whole: Activity, why: Unload, found: Suspicion) -> Su
     models = max(2, len({run.facts.model_path for run in [*same_log(case), *clients]} - {None}))
     if why == "slept":
         # No experiment: a measurement never lets the server sleep.
-        found.advice, found.behaviour = f"Remove {_SLEEP}, or raise it above your pauses", _HOLDS_MEMORY
+        found.advice = f"Remove {_where_sleep_is_set(case)}, or raise it above your pauses"
+        found.behaviour = _HOLDS_MEMORY
     elif why == "crashed":
         found.advice = "Mend the crash that is logged before each load; if memory ran out, lower the context"
     elif swap and why == "evicted":
@@ -163,6 +165,15 @@ def _suspicion(case: Case, whole: Activity, why: Unload, found: Suspicion) -> Su
         found.advice = "Have every client send the same options (num_ctx above all), and no keep_alive."
         found.settle = "the log with OLLAMA_DEBUG=1, which gives the reason for each unload"
     return found
+
+
+def _where_sleep_is_set(case: Case) -> str:
+    files = [file for file in case.facts.config_ini if any(is_key_for(key, [_SLEEP]) for key in file.keys or ())]
+    places = [f"{_SLEEP.removeprefix('--')} from {file.path}" for file in files]
+    is_on_the_line = any(is_key_for(key, [_SLEEP]) for file in files for key in file.also_on_the_line)
+    if is_on_the_line or not files:
+        places.insert(0, _SLEEP)
+    return " and ".join(places)
 
 
 def _limit(case: Case) -> int:
