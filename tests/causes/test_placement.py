@@ -48,6 +48,13 @@ def test_ngl_zero_needs_a_gpu():
     assert lacks("ngl-zero", live(call, engine="python"))
 
 
+def test_an_ollama_with_no_log_is_not_sent_to_a_gpu_that_its_machine_lacks():
+    told = {"engine": "ollama", "host_app": "ollama", "layers_offloaded": 0}
+    assert answer("ngl-zero", live(gpus=(), launcher="shell", **told)) is None
+    assert answer("ngl-zero", live(launcher="shell", **told)).status == "possible"
+    assert answer("ngl-zero", live(gpus=(), **told)).status == "possible"  # on another machine
+
+
 def test_ngl_zero_points_at_a_misspelt_keyword():
     case = live(cuda(), offloaded(0, CPU=4681), engine="python", other={"n_gpu_layer": -1})
     assert any("n_gpu_layer " in line for line in flagged("ngl-zero", case).evidence)

@@ -23,6 +23,8 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     no_room = case.log.ollama_no_room[:1]
     if (working is False and not no_room) or facts.layers_offloaded or only_software(case) or facts.device == "none":
         return None
+    if working is None and _runs_where_no_gpu_is(case):
+        return None
     if gpu_mib(case) or gpu_mib(case, "kv") or gpu_library_missing(case):
         return None
     built = case.log.built_for_gpu[:1]
@@ -65,6 +67,11 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         "gpu_layers",
         settle="the lines that list the GPUs, at the start of the log",
     )
+
+
+def _runs_where_no_gpu_is(case: Case) -> bool:
+    """How a server was launched is known once its process is found. A remote one may have a GPU of its own."""
+    return bool(case.host and case.host.has_no_gpu and case.facts.launcher)
 
 
 def _binding_assigned_only_the_cpu(case: Case) -> bool:
