@@ -29,10 +29,14 @@ def _names_in(argument: str) -> list[str]:
     names = [argument]
     with suppress(UserError):
         names.append(or_latest(argument))
+    folder = ""
     for words in _commands_in(argument):
+        if len(words) == 2 and words[0] == "cd":
+            folder = os.path.join(folder, os.path.expanduser(words[1]))
         names += [shutil.which(program) or program for program in words[:1]]
         for word in words:
-            names += [word, word.partition("=")[2], *_BESIDE_A_PATH.split(word)]
+            parts = [word, word.partition("=")[2], *_BESIDE_A_PATH.split(word)]
+            names += [*parts, *(os.path.join(folder, part) for part in parts if part)]
     return names
 
 

@@ -65,6 +65,7 @@ def test_no_report_of_a_gate_replaces_its_baseline(here, flag):
         ("python -m llama_cpp.server --config_file='my config.json'", [], "my config.json"),
         ("llama-server -f run.log -p 'never closed", [], "run.log"),
         ("llama-server -m m-1.gguf", [], "m-2.gguf"),
+        ("cd unpacked && llama-cli -f README.txt", [], "unpacked/README.txt"),
     ],
 )
 def test_no_report_of_a_gate_replaces_anything_else_that_it_reads(here, candidate, more, output):
