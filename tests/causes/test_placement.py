@@ -1,7 +1,12 @@
 import pytest
 
 from perfdoctor.analysis.findings import find
+from perfdoctor.causes.cause import Case
+from perfdoctor.record.facts import Facts
+from perfdoctor.record.host import Host
+from perfdoctor.record.result import RunSummary
 from tests.causes.logged import (
+    CARD,
     HEALTHY,
     NO_GPU,
     ON_CPU,
@@ -49,10 +54,13 @@ def test_ngl_zero_needs_a_gpu():
 
 
 def test_an_ollama_with_no_log_is_not_sent_to_a_gpu_that_its_machine_lacks():
-    told = {"engine": "ollama", "host_app": "ollama", "layers_offloaded": 0}
-    assert answer("ngl-zero", live(gpus=(), launcher="shell", **told)) is None
-    assert answer("ngl-zero", live(launcher="shell", **told)).status == "possible"
-    assert answer("ngl-zero", live(gpus=(), **told)).status == "possible"  # on another machine
+    def found(gpus, launcher):
+        facts = Facts(front_end="ollama", host_app="ollama", layers_offloaded=0, launcher=launcher)
+        return answer("ngl-zero", Case(RunSummary("server", "ollama", facts=facts), host=Host("linux", gpus=gpus)))
+
+    assert found([], "shell") is None
+    assert found([CARD], "shell").status == "possible"
+    assert found([], None).status == "possible"  # on another machine
 
 
 def test_ngl_zero_points_at_a_misspelt_keyword():

@@ -84,8 +84,9 @@ _PASSAGES = (
 # A request or a reply that was printed as JSON, or as a Python dict or object. Its line breaks are escaped.
 _FIELD_NAMES = ("text", "content", "prompt", "response", "thinking", "arguments")
 _AFTER_FIELD_NAME = "|".join(f"(?<=[^a-z-]{name}.)" for name in _FIELD_NAMES)
+_NO_COUNT = r"(?<!\bn_prompt.)"  # llama-bench's CSV has its counts in quotes
 _TEXT_FIELD = re.compile(
-    rf"""(?P<sign>["'=](?=:? ?["'])(?:{_AFTER_FIELD_NAME})(?:(?<==)|: ?))"""
+    rf"""(?P<sign>["'=](?=:? ?["'])(?:{_AFTER_FIELD_NAME}){_NO_COUNT}(?:(?<==)|: ?))"""
     r"""(?P<quote>["'])(?:\\.|(?!(?P=quote))[^\\\n])+(?P=quote)?"""
 )
 

@@ -95,7 +95,7 @@ _OTHERS: tuple[tuple[Kind, str], ...] = (
     (re.compile(one_of(r"normal lowvram mmq rowsplit all \d")), "usecublas usecuda usevulkan"),
     (list_of(r"\d\d?(?:\.\d{1,3})?"), "ser"),
     (list_of(one_of("penalties dry top_n_sigma top_k typ_p typical_p top_p min_p xtc temperature")), "samplers"),
-    (_TEXT_SETTINGS["cache_type_k"], "kv_cache_type quantkv"),
+    (_TEXT_SETTINGS["cache_type_k"], "kv_cache_type kvcachetype quantkv"),
     (
         "gpus",
         """gpus cuda_visible_devices hip_visible_devices rocr_visible_devices nvidia_visible_devices
@@ -125,6 +125,8 @@ _OF_A_PROGRAM: dict[str, tuple[tuple[Kind, str], ...]] = {
 _SWEPT = (WHOLE, NUMBER, SWITCH, *(_TEXT_SETTINGS[name] for name in ENUMS))
 # ggml's and llama.cpp's variables and build options are switches, unless they are listed above.
 _ENGINE_SWITCH = re.compile(r"d?(?:ggml|llama)_\w+")
+# No engine reads a variable such as N or DT, though it is spelt like a short flag.
+_SHORT_VARIABLE = re.compile(r"[A-Z]{1,3}")
 
 
 def key_of(name: str) -> str:
@@ -134,6 +136,8 @@ def key_of(name: str) -> str:
 
 def kind_of(name: str, program: str = "") -> Kind | None:
     """`program` is "container", "wrapper" or "bench" for the flags of those, and otherwise empty."""
+    if _SHORT_VARIABLE.fullmatch(name):
+        return None
     key = key_of(name)
     of_program = next((kind for kind, names in _OF_A_PROGRAM.get(program, ()) if key in names.split()), None)
     kind = of_program or _KINDS.get(key) or (SWITCH if _ENGINE_SWITCH.fullmatch(key) else None)
