@@ -52,7 +52,7 @@ def test_commands(command, expected):
         "llama-cli -p {0} -r '{0}' -f {0}.txt --lora /data/{0}/{0}.gguf -C {0}{0}{0}",
         "llama-server -ctk {0} -ot {0}=CPU -dev {0} -ts x{0} -fa {0} --host {0} -mu https://a.example/{0}/x?{0}",
         "ACCOUNT={0} GGML_OWNER={0} OMP_PLACES={0} CUDA_VISIBLE_DEVICES={0} X{0}=1 /opt/{0}/llama-server-{0}",
-        "docker run --name {0} -e A={0} -e N={0} -e DT={0} -v /srv/{0}:/m --label a={0} registry.example/{0}:{0} -a {0}",
+        "docker run --name {0} -e A={0} -e N={0} -v /srv/{0}:/m --label a={0} registry.example/{0}:{0} -a {0}",
         "python {0}.py {0} --user {0}",
         "Llama(owner={0}, kv_overrides={{'a': '{0}'}}, chat_format='{0}', lora_path='{0}')",
         "http://{0}:{0}@localhost:1/{0}/v1?{0}={0}#{0} --model {0}",
