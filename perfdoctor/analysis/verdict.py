@@ -32,7 +32,7 @@ def verdict(recording: Recording, result: Result) -> str:
     measured = [run for run in result.runs if run.gen_tps]
     if not measured:
         if recording.kind in ("compare", "gate"):
-            return f"No run could be measured. {_suspect(result)}".strip()
+            return "No run could be measured."
         if recording.kind == "logs":
             return verdict_on_logs(result, _suspect(result))
         return f"{where_it_went(result.wait)} {_suspect(result) or _nothing_found(recording)}".strip()

@@ -2,6 +2,7 @@ import pytest
 
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.record.facts import Facts
+from perfdoctor.record.host import Host
 from perfdoctor.record.recording import Answer, Recording, Run, Slice
 
 
@@ -32,3 +33,10 @@ def test_few_watched_requests_still_show_a_plain_gap(slow, said):
 @pytest.mark.parametrize(("token_seconds", "rate"), [(0.0004, "2,500"), (0.001, "1,000"), (0.04, "25.0")])
 def test_a_rate_is_never_written_with_an_exponent(token_seconds, rate):
     assert f"delivers {rate} tokens a second" in watched(token_seconds).verdict
+
+
+def test_a_cause_of_slowness_is_not_given_as_the_reason_that_nothing_ran():
+    run = Run("server", "llama-server", facts=Facts(n_threads=1), status="failed", reason="it exited with code 1")
+    result = diagnose(Recording(runs=[run], host=Host("linux", logical_cpus=8, physical_cores=8)))
+    assert [finding.cause for finding in result.findings] == ["threads-too-few"]
+    assert result.verdict == "No run could be measured."
