@@ -100,6 +100,7 @@ _NEXT_LOAD = re.compile(rf"^(?:{_PASTED}|.{{0,80}}?\b(?:{STRONG_HEAD.pattern}))"
 _TIMES = r"(?:\n *(?:(?:prompt )?eval time|total time|draft acceptance rate) = .*)*"
 _STAMPED_LINES = (rf"(?:\[ ?\d{{4,5}}\] )?\d{{0,5}}{_LLAMA_STAMP}", _OLLAMA_STAMP)
 _INTERACTIVE = re.compile("== Running in interactive mode. ==")
+_REST_OF_A_JSON_LINE = re.compile(r'.*\\n"(?:,.{0,200})?\}\n')
 _LONGEST_PASSAGE = 1 << 20
 _LONGEST_FRAME = 200
 
@@ -132,10 +133,11 @@ class _Remover:
             start, closing = opening.end(), closings.get(passage)
             if passage not in closings or (closing and closing.start() < start):
                 closing = closings[passage] = re.compile(passage.closing, re.M).search(text, start)
-            if not closing and not is_last and len(text) - start < _LONGEST_PASSAGE:
+            if not closing and not is_last:
                 line_start = max(done, text.rfind("\n", done, opening.start()) + 1)
-                text, self._held = text[:line_start], text[line_start:]
-                break
+                if len(text) - line_start < _LONGEST_PASSAGE:
+                    text, self._held = text[:line_start], text[line_start:]
+                    break
             end = closing.start() if closing else len(text)
             restart = _restart(text, start, end, passage) if closing or passage.may_be_cut_short else end
             if restart is not None and not passage.may_be_cut_short:
@@ -146,7 +148,9 @@ class _Remover:
                 end = following.start() if following else restart or end
             end = _before_frame(text, start, end)
             kept.append(self._noted(text[done:start]))
-            kept.append(self._engine_lines(text[start:end]) or passage.gap)
+            gap = self._engine_lines(text[start:end]) or passage.gap
+            cuts_a_json_line = gap.startswith("\n") and _REST_OF_A_JSON_LINE.match(text, start, end)
+            kept.append('"}' + gap if cuts_a_json_line else gap)
             done = end
         return "".join([*kept, self._noted(text[done:])])
 

@@ -1,5 +1,7 @@
 """A line in a prompt or an answer gives no fact, and the engine's own lines around it all do."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,3 +82,20 @@ def test_a_line_with_another_programs_stamp_is_part_of_the_prompt(place):
 def test_a_name_that_only_ends_like_a_text_field_keeps_its_value():
     line = 'msg=load context="4096" {"context": "4096"} llama-cli --prompt="Hello"'
     assert without_user_text(line) == line
+
+
+def test_a_log_without_line_breaks_is_not_held_whole():
+    block = "0.00.001.000 D srv  update_chat_: Parsing chat message: Hello " * 4000
+    passed_on = list(blocks_without_user_text([block] * 16))
+    assert max(map(len, passed_on)) < 8 * len(block)
+
+
+def test_a_line_that_docker_wrapped_is_still_json_without_its_answer():
+    lines = [
+        "0.00.001.000 D srv  update_chat_: Parsing chat message: Dear\n",
+        "Max\n",
+        "0.00.002.000 I srv  idle: all\n",
+    ]
+    text = "".join(json.dumps({"log": line, "stream": "stderr"}) + "\n" for line in lines)
+    kept = [json.loads(line)["log"] for line in without_user_text(text).splitlines()]
+    assert kept == [lines[0].removesuffix("Dear\n"), lines[2]]
