@@ -94,7 +94,7 @@ class CompletingCli(Cli):
             self._wrapped = len(process.pids()) > 1 or bool(self.command.container or self.command.wrapper)
         for piece in process.pieces():
             if piece.data is None:
-                if first_load or self._wrapped:
+                if first_load or self._wrapped or not self._has_seen_files:
                     self._loaded()
                 if not said:
                     on_phase("prompt", process.pids())

@@ -50,6 +50,7 @@ class StartedEngine(Engine):
         self._process: Process | None = None
         self._told = Facts(front_end=command.engine)  # beside the log, and weaker
         self._earlier_peak = 0.0
+        self._has_seen_files = False  # a process may end before its mapped files are read
 
     @property
     def process(self) -> Process:
@@ -66,7 +67,9 @@ class StartedEngine(Engine):
 
     def _loaded(self) -> None:
         self.process.settle()
-        self._told = tree.library_facts(tree.mapped_files(self.process.members())).over(self._told)
+        files = tree.mapped_files(self.process.members())
+        self._has_seen_files |= bool(files)
+        self._told = tree.library_facts(files).over(self._told)
 
     def facts(self) -> Facts:
         facts = facts_from_text(self.log()).over(self._told)

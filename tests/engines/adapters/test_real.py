@@ -67,7 +67,7 @@ def test_the_phases_are_announced_with_the_processes(engine):
 
 def test_the_facts_and_the_log(engine):
     prompt = "Nobody else should read about my tortoise"
-    engine.ask(Request(prompt, 4), ignore)
+    engine.ask(Request(prompt, 400), ignore)  # a process that lives for one answer must be there to be looked at
     facts = engine.facts()
     assert facts.n_ctx == 1024 and facts.n_layer == 4 and facts.buffers
     assert facts.features and "CPU" in facts.backends
@@ -76,6 +76,16 @@ def test_the_facts_and_the_log(engine):
     assert list(facts.packages) == (["Python", "numpy", "fastapi", "uvicorn"] if facts.binding_version else [])
     assert "tortoise" not in engine.log()
     assert engine.peak_memory_mib() > 1
+
+
+def test_a_library_that_was_missed_at_the_first_load_is_found_later(matched, tiny_model, monkeypatch):
+    with monkeypatch.context() as gone:
+        gone.setattr("perfdoctor.engines.process.tree.mapped_files", lambda processes: [])
+        with started(line_for(matched, "llama-cli", tiny_model)) as engine:
+            gone.undo()
+            assert engine.facts().library is None
+            engine.ask(Request("Hello", 400), ignore)
+            assert sys.platform == "darwin" or "llama" in Path(engine.facts().library).name
 
 
 def test_a_depth_stays_cached(engine):

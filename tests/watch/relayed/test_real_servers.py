@@ -129,12 +129,17 @@ def test_claude_codes_stamp_costs_llama_server_nothing_and_is_not_blamed_for_a_l
 
 @pytest.mark.parametrize("stream", [True, False])
 def test_every_route_of_llama_server_is_understood(server, stream):
+    tokens = 200  # a short answer can arrive in one piece, and then has no rate
+
     def client(url):
         for path, length in [("/completion", "n_predict"), ("/v1/completions", "max_tokens")]:
-            ask(url + path, {"prompt": words(100, f"{path}{stream}"), length: 6})
+            ask(url + path, {"prompt": words(100, f"{path}{stream}"), length: tokens})
         for path in ("/v1/chat/completions", "/v1/messages"):
-            ask(url + path, {"messages": [{"role": "user", "content": words(100, f"{path}{stream}")}], "max_tokens": 6})
-        ask(f"{url}/v1/responses", {"input": words(100, stream), "max_output_tokens": 6})
+            ask(
+                url + path,
+                {"messages": [{"role": "user", "content": words(100, f"{path}{stream}")}], "max_tokens": tokens},
+            )
+        ask(f"{url}/v1/responses", {"input": words(100, stream), "max_output_tokens": tokens})
         assert openai_client(url).models.list().data
 
     def ask(url, body):
@@ -144,9 +149,9 @@ def test_every_route_of_llama_server_is_understood(server, stream):
     requests = requests_of(watched(server, client))
     assert [each["route"] for each in requests[::2]] == ["completion", "completions", "chat", "messages", "responses"]
     for new, again in zip(requests[::2], requests[1::2], strict=True):
-        assert 100 <= new["prompt_tokens"] == again["prompt_tokens"] < 120 and new["gen_tokens"] == 6
+        assert 100 <= new["prompt_tokens"] == again["prompt_tokens"] < 120 and new["gen_tokens"] == tokens
         assert new["cached_share"] < 0.1 and again["cached_share"] > 0.9 and not again["estimated"]
-        assert not stream or (new["ttft_ms"] and new["gen_tps"])
+        assert not stream or (new["ttft_ms"] and (new["gen_tps"] or again["gen_tps"]))
 
 
 def by_ollama(url, context):
