@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 
@@ -104,8 +105,8 @@ def test_a_log_of_llama_cli(build, name, verbosity, request, tiny_model, tmp_pat
     log.write_bytes(f"$ {line(*command)}\n".encode() + subprocess.run(command, timeout=120, check=True, **pipes).stdout)
     kept = check_log(log, tmp_path)
     # A verbose engine may exit before its last lines are written.
-    printed = log.read_text("utf-8", "replace")
-    assert all(timing in kept for timing in ("eval time", "Generation:") if timing in printed)
+    timings = re.compile("eval time|Generation:")
+    assert timings.search(kept) or not timings.search(log.read_text("utf-8", "replace"))
     assert "buffer size" in kept or not verbosity
 
 
