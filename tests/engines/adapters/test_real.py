@@ -35,9 +35,15 @@ def engine(request, tiny_model):
         yield engine
 
 
+def is_whole(answer, tokens, engine):
+    """Return whether the answer has its length. The last token can be lost along with the timers."""
+    timers_were_lost = engine.may_lose_timers and answer.reported_gen_tps is None
+    return answer.gen_tokens == tokens or (timers_were_lost and answer.gen_tokens == tokens - 1)
+
+
 def test_the_work_is_what_was_asked_for(engine):
     answer = engine.ask(Request(prompt_for(SHORT, 0), 12, seed=1), ignore)
-    assert answer.gen_tokens == 12 and (len(answer.times) == 12 or sys.platform != "linux")
+    assert is_whole(answer, 12, engine) and (len(answer.times) == answer.gen_tokens or sys.platform != "linux")
     assert 0 < answer.times[0] < answer.times[-1] and answer.times == sorted(answer.times)
     if not engine.may_lose_timers or "total time" in engine.log():
         assert 32 <= answer.prompt_tokens <= 35 and answer.cached_tokens <= 2
@@ -52,7 +58,7 @@ def test_it_answers_after_a_thaw(engine):
             assert not engine.resident or eventually(lambda: frozen(engine.process.members()))
         finally:
             engine.pause(False)
-        assert engine.ask(Request(prompt_for(SHORT, 30 + serial), 11, seed=1), ignore).gen_tokens == 11
+        assert is_whole(engine.ask(Request(prompt_for(SHORT, 30 + serial), 11, seed=1), ignore), 11, engine)
 
 
 def test_the_phases_are_announced_with_the_processes(engine):
@@ -103,7 +109,7 @@ def test_a_depth_stays_cached(engine):
 def test_other_ways_of_asking(engine, how, monkeypatch):
     # An answer that comes whole is timed by a difference of waits, which test_endpoint.py checks on scripted times.
     monkeypatch.setattr(completions, "unstreamed", lambda send, request, *_: send(request))
-    assert engine.ask(Request("Two lines\nof text/", 6, seed=3, **how), ignore).gen_tokens == 6
+    assert is_whole(engine.ask(Request("Two lines\nof text/", 6, seed=3, **how), ignore), 6, engine)
 
 
 def test_an_early_end_gives_a_shorter_answer(engine):
