@@ -119,14 +119,12 @@ class Wire:
         }
         headers |= authorisation(self.api_key)
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        direct = is_local(self.root) or urllib.request.proxy_bypass(host)
-        via = None if direct else urllib.request.getproxies().get(url.scheme)
+        proxy = proxy_for(self.root)
         prefix = url.path
-        if via is None:
+        if proxy is None:
             connection = kind(self._address or host, url.port or kind.default_port, timeout=_CONNECT_SECONDS)
             headers["Host"] = url.netloc.rpartition("@")[2]
         else:
-            proxy = urlsplit(via if "://" in via else f"http://{via}")
             connection = kind(proxy.hostname or "", proxy.port or 80, timeout=_CONNECT_SECONDS)
             if secure:
                 connection.set_tunnel(host, url.port or 443, basic_authorisation(proxy, "Proxy-Authorization"))
@@ -145,6 +143,17 @@ def _seconds_until(retry_after: str | None) -> float | None:
         return max(0.0, float(retry_after or ""))
     date = email.utils.parsedate_tz(retry_after or "")
     return max(0.0, email.utils.mktime_tz(date) - datetime.now().timestamp()) if date else None
+
+
+def proxy_for(root: str) -> SplitResult | None:
+    """Return the proxy that the user's settings name for this server. One on this machine is reached directly."""
+    url = urlsplit(root)
+    if is_local(root) or urllib.request.proxy_bypass(url.hostname or ""):
+        return None
+    address = urllib.request.getproxies().get(url.scheme)
+    if not address:
+        return None
+    return urlsplit(address if "://" in address else f"http://{address}")
 
 
 def basic_authorisation(url: SplitResult, header: str) -> dict[str, str]:

@@ -5,11 +5,10 @@ import http.client
 import re
 import socket
 import ssl
-import urllib.request
 from urllib.parse import SplitResult, quote, urlsplit
 
 from perfdoctor.engines.http.urls import is_local
-from perfdoctor.engines.http.wire import basic_authorisation
+from perfdoctor.engines.http.wire import basic_authorisation, proxy_for
 from perfdoctor.engines.relay.messages import Connection, Head
 
 _CONNECT_SECONDS = 15
@@ -29,9 +28,7 @@ class Destination:
         self._is_local = is_local(root)
         self._relay_port = relay_port
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        direct = self._is_local or urllib.request.proxy_bypass(self._name)
-        proxy = None if direct else urllib.request.getproxies().get(url.scheme)
-        self._proxy = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        self._proxy = proxy_for(root)
 
     async def connect(self) -> Connection:
         return Connection(*await asyncio.wait_for(self._open(), _CONNECT_SECONDS))
