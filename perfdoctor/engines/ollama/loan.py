@@ -1,6 +1,5 @@
 """The user's Ollama while a job uses it: what it held at first, what we changed, and putting that back."""
 
-import contextlib
 import json
 import math
 import time
@@ -124,8 +123,7 @@ class Loan:
         fields: dict[str, Any] = {"options": held.options, "keep_alive": seconds if seconds < _FOR_EVER_SECONDS else -1}
         if (now := self.client.find_loaded(held.name)) and now.is_leaving:
             self.client.unload(held.name)
-        with contextlib.suppress(OSError):  # the terminal may have been closed
-            self._say(f"Putting {held.name} back in your Ollama.")
+        self._say(f"Putting {held.name} back in your Ollama.")
         if self.client.load(held.name, fields, held.shown.only_embeds).status != 200:
             self._note(f"Ollama did not load {held.name} again. To restore it, ask for it with {json.dumps(fields)}.")
         elif not held.start:

@@ -106,7 +106,7 @@ class OllamaVisit:
         if url not in self._loans:
             client = Client(Wire(url, command.api_key, hang_seconds() * PATIENCE))
             server = server or (describe_server(url) if client.version() else HostServer(url))
-            self._loans[url] = Loan(client, server, self._host, self._note, self._say)
+            self._loans[url] = Loan(client, server, self._host, self._note, self._tell)
         return self._loans[url]
 
     def _with_held_options(self, command: Command, loan: Loan, model: str) -> Command:
@@ -270,5 +270,8 @@ class OllamaVisit:
     def _note(self, text: str) -> None:
         if text not in self._recording.notes:
             self._recording.notes.append(text)
-            with contextlib.suppress(OSError):  # the terminal may have been closed, with models still to put back
-                self._say(text)
+            self._tell(text)
+
+    def _tell(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have been closed, with models still to put back
+            self._say(text)
