@@ -108,7 +108,7 @@ class Places:
         if text in self._models and not re.search(r"[/\\]", text) and not is_model_file(text):
             return text
         named = _MODEL_NAME.fullmatch(text)
-        if not named or text.startswith(".") or _MODEL_FILE.fullmatch(file_name(text)):
+        if not named or text.startswith(".") or is_model_file(text):
             return self.model_path(text)
         return (self.url(named["registry"]) if named["registry"] else "") + named["name"]
 
