@@ -22,6 +22,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 for each in (signal.SIGINT, signal.SIGTERM):
     signal.signal(each, signal.default_int_handler)
 with companion.running(sys.argv[1], "http://127.0.0.1:1", []) as is_done:
+    print("ready", flush=True)
     while not is_done():
         time.sleep(0.02)
 """
@@ -75,8 +76,10 @@ def test_the_client_reads_the_terminal_and_gets_its_ctrl_c():
     takes_terminal = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
     client = "trap '' TERM; trap 'echo interrupted; exit' INT; read word </dev/tty; echo got $word; read more"
     argv = [sys.executable, "-c", takes_terminal + HOLDER, client]
-    with subprocess.Popen(argv, stdin=theirs, stderr=subprocess.PIPE, start_new_session=True) as holder:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(argv, stdin=theirs, stdout=pipe, stderr=pipe, start_new_session=True) as holder:
         try:
+            assert holder.stdout.readline() == b"ready\n"  # the client can answer before its holder has settled
             os.write(ours, b"hello\n")
             assert holder.stderr.readline() == b"got hello\n"
             os.write(ours, b"\x03")
