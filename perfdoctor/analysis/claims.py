@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case, Cause
+from perfdoctor.causes.cause import Cause
 from perfdoctor.causes.evidence.peers import layers_asked, leads, same_model
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of
 from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.wait import wait_of
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of
 
 _PARTS = {
     "prompt": ("prompt_s", "reread_s"),

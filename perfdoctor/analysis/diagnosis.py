@@ -18,12 +18,13 @@ from perfdoctor.analysis.same_work import are_alike
 from perfdoctor.analysis.tuning.outcome import with_tuning
 from perfdoctor.analysis.verdict import is_slower, verdict
 from perfdoctor.causes.catalogue import causes_by_family
-from perfdoctor.causes.cause import Case, Cause
-from perfdoctor.causes.evidence.speed import expected_speed
+from perfdoctor.causes.cause import Cause
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.recording import OF_ROUNDS, Metric, Recording
 from perfdoctor.record.result import Comparison, Result, RunSummary
 from perfdoctor.settings.descriptions import about
+from perfdoctor.state.case import Case
+from perfdoctor.state.speed import expected_speed
 
 _COMPARED: tuple[Metric, ...] = (*MATTERS, "prompt_tps", *OF_ROUNDS)
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from perfdoctor.analysis.claims import against_faster_runs, with_seconds
 from perfdoctor.analysis.fixes import asking, fix_for
 from perfdoctor.causes.catalogue import all_causes
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.finding import FLAGGED, Finding, Unchecked
 from perfdoctor.settings.descriptions import about
+from perfdoctor.state.case import Case
 
 _TIERS = {"confirmed": 0, "likely": 1, "possible": 1, "ruled-out": 2, "harmless": 3}
 _CHANCE_OF_A_HINT = 0.3

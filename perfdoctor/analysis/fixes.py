@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.causes.cause import Case, Suspicion
+from perfdoctor.causes.cause import Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
@@ -13,6 +13,7 @@ from perfdoctor.settings.dialects.host_apps import HOST_APPS
 from perfdoctor.settings.places import in_its_place
 from perfdoctor.settings.render import spell
 from perfdoctor.settings.table import LOAD_MODE
+from perfdoctor.state.case import Case
 
 _TITLES = {"ollama": "Ollama", "lm-studio": "LM Studio's runtime", "koboldcpp": "koboldcpp"}
 _BUILDS = re.compile(r"cmake|-D[A-Z]|\b[Rr]ebuild\b|\bbuild (?:with|for its)\b")

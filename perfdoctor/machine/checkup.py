@@ -1,7 +1,6 @@
 """The machine, the model and the engines, judged together."""
 
 from perfdoctor.analysis.diagnosis import diagnose
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS
 from perfdoctor.causes.evidence.rebuild import reinstall_command
 from perfdoctor.causes.evidence.wheels import wheel_first
 from perfdoctor.machine.fit import fit, fit_in_ollama
@@ -10,6 +9,7 @@ from perfdoctor.record.checkup import SIMD, Checkup, Simd, offered_simd
 from perfdoctor.record.host import Host, Toolkit
 from perfdoctor.record.model import Model
 from perfdoctor.record.recording import Recording, Run
+from perfdoctor.state.offload import GPU_BACKENDS
 
 _BAD_BUILDS = ("cpu-only-build", "no-simd-build")
 

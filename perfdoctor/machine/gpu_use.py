@@ -2,7 +2,6 @@
 
 import re
 
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS
 from perfdoctor.causes.evidence.rebuild import best_gpu, reinstall_command
 from perfdoctor.causes.evidence.wheels import wheel_command
 from perfdoctor.record.checkup import GpuUse
@@ -10,6 +9,7 @@ from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.host import Host, Toolkit
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.descriptions import about
+from perfdoctor.state.offload import GPU_BACKENDS
 
 _EXPLAINING = ("gpu-init-failed", "backend-lib-missing", "vulkan-llvmpipe")
 _DRIVER_LIBRARIES = r"libcuda\.so|nvcuda\.dll"

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.devices import is_software
-from perfdoctor.causes.evidence.scenario import offloading_scenario
 from perfdoctor.predict.scenario import Scenario
 from perfdoctor.predict.setup import setup_of
 from perfdoctor.record.facts import Facts
@@ -12,6 +9,9 @@ from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.result import RunSummary
 from perfdoctor.settings.dialects.ollama_options import read_options
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import is_software
+from perfdoctor.state.scenario import offloading_scenario
 
 USUAL_CONTEXT = 4096
 # Ollama's default context, by the GiB of GPU memory from which it holds.

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 
 import psutil
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.cards import cards_of, on_cpu_alone, working_devices
-from perfdoctor.causes.evidence.scenario import offloading_scenario, scenario_of
 from perfdoctor.predict.fit import MARGIN_MIB, ram_needed_mib
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.overrides import rules_in
@@ -19,6 +16,9 @@ from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.units import MIB
+from perfdoctor.state.cards import cards_of, on_cpu_alone, working_devices
+from perfdoctor.state.case import Case
+from perfdoctor.state.scenario import offloading_scenario, scenario_of
 
 _OUT_OF_MEMORY = re.compile(r"memory|alloc|\bOOM\b|killed", re.IGNORECASE)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.batches import micro_batch
 from perfdoctor.causes.evidence.slots import Capacity, capacity_of
 from perfdoctor.engines.engine import Request
@@ -14,6 +13,7 @@ from perfdoctor.measure.pace import FEWEST_TOKENS
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.recording import Answer
 from perfdoctor.record.tuning import FULL, Attempt
+from perfdoctor.state.case import Case
 from perfdoctor.workloads.conversations import Client, Turn
 
 _FIRST_TOKENS, _GROWTH, _LEAST_GROWTH = 256, 4, 1.03

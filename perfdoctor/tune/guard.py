@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.batches import cost_of_micro_batch, micro_batch
-from perfdoctor.causes.evidence.offload import cpu_mib, gpu_buffers
 from perfdoctor.causes.evidence.ram import spare_ram_mib
 from perfdoctor.causes.evidence.slots import capacity_of
 from perfdoctor.record.change import Change
 from perfdoctor.record.recording import Recording
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import cpu_mib, gpu_buffers
 from perfdoctor.tune.knobs import TUNED
 from perfdoctor.tune.line import TAKE_NO_MEMORY
 

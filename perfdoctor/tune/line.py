@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, has_gpu
 from perfdoctor.causes.evidence.slots import capacity_of, settings_for_slots
 from perfdoctor.record.change import Change
 from perfdoctor.settings.table import TABLE, WRAPPER
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import all_layers_offloaded, has_gpu
 from perfdoctor.tune.moves.move import Move, fits_itself
 
 TAKE_NO_MEMORY = {"n_threads", "n_threads_batch", "numa", "mmap", WRAPPER}

@@ -11,7 +11,6 @@ from typing import Literal
 from perfdoctor.analysis.figures.summary import summarise
 from perfdoctor.analysis.tuning.goal import gain_in_words, weights_of
 from perfdoctor.analysis.tuning.outcome import gains_over_start, of_the_best
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.vram import spare_mib
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
 from perfdoctor.measure.job import Job
@@ -21,6 +20,7 @@ from perfdoctor.record.facts import SAMPLER_SETTINGS
 from perfdoctor.record.model import Model
 from perfdoctor.record.tuning import Attempt, Share, Tuning
 from perfdoctor.settings.edit import can_change
+from perfdoctor.state.case import Case
 from perfdoctor.tune.fill import Fill, capacity_to_fill, seconds_to_fill
 from perfdoctor.tune.guard import cuts_the_workload, is_safe_unfilled, what_is_lost
 from perfdoctor.tune.knobs import pinned

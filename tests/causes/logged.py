@@ -4,11 +4,12 @@ import io
 from dataclasses import replace
 
 from perfdoctor.causes.catalogue import cause_by_id
-from perfdoctor.causes.cause import Case, Lacks, Suspicion
+from perfdoctor.causes.cause import Lacks, Suspicion
 from perfdoctor.logs.read import read_log
 from perfdoctor.record.host import Gpu, Host
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.samples import GpuSample, Sample
+from perfdoctor.state.case import Case
 
 CARD = Gpu("nvidia", 0, "RTX 4070", 12282, 11800, False, cuda_version="12.4", architecture="8.9")
 

@@ -1,11 +1,11 @@
 """Runs described in a line, and the question that each test puts to a cause."""
 
 from perfdoctor.causes.catalogue import cause_by_id
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import Device, Facts, Said
 from perfdoctor.record.host import Host
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.samples import Sample
+from perfdoctor.state.case import Case
 
 ON_GPU = {"devices": [Device("CUDA")], "layers_offloaded": 33, "layers_total": 33}
 ON_CPU = {"layers_offloaded": 0, "layers_total": 33}

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 from perfdoctor import causes
 from perfdoctor.causes.catalogue import all_causes
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 from tests.logs.samples import SAMPLES, runs_of
 
+JUDGING = ("perfdoctor.causes.", "perfdoctor.state.")
 SEARCHES = ("search", "match", "fullmatch", "findall", "finditer", "sub", "split")
 
 
@@ -35,7 +36,7 @@ def test_the_patterns_that_causes_have_meet_no_line_of_a_log(monkeypatch):
         return SimpleNamespace(I=re.I, **{name: noting(getattr(searcher, name)) for name in SEARCHES})
 
     detectors = [cause.detect for cause in all_causes()]
-    for module in [module for name, module in sys.modules.items() if name.startswith("perfdoctor.causes.")]:
+    for module in [module for name, module in sys.modules.items() if name.startswith(JUDGING)]:
         for name, value in list(vars(module).items()):
             if value is re or isinstance(value, re.Pattern):
                 monkeypatch.setattr(module, name, spy(value))

@@ -1,10 +1,10 @@
 import pytest
 
 from perfdoctor.analysis.findings import find
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 from tests.causes.logged import (
     CARD,
     HEALTHY,

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-
-from perfdoctor.causes.evidence.offload import has_gpu
-from perfdoctor.causes.evidence.weights import cpu_share
 from tests.causes.evidence.test_offload import GPU_CAUSES
+
+from perfdoctor.state.offload import has_gpu
+from perfdoctor.state.weights import cpu_share
 from tests.causes.logged import flagged, live, pasted, quiet
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from perfdoctor.causes.cause import Lacks
-from perfdoctor.causes.evidence.cores import pinned_cpus
 from perfdoctor.record.host import Gpu, NumaNode
 from perfdoctor.record.samples import GpuSample, Sample
+from perfdoctor.state.cores import pinned_cpus
 from tests.causes.scripted import ON_GPU, judge, live, machine, modern, pasted, settings
 
 NO_SMT = machine(logical_cpus=8)

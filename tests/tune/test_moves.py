@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.slots import capacity_of
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Buffer, Facts, Said
 from perfdoctor.record.host import Host
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 from perfdoctor.tune.guard import is_safe_unfilled, what_is_lost
 from perfdoctor.tune.knobs import pinned
 from perfdoctor.tune.line import Line

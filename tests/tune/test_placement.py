@@ -8,11 +8,11 @@ import pytest
 from benchmarks.tuning.card import LAYERS, MODEL, Card
 from benchmarks.tuning.simulated import STARTS, facts_for
 from perfdoctor import api
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import Buffer, Device, Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.store import open_recording
+from perfdoctor.state.case import Case
 from perfdoctor.tune.line import Line
 from perfdoctor.tune.moves.choice import open_moves
 from perfdoctor.tune.moves.move import Standing

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from perfdoctor import api
-from perfdoctor.causes.cause import Case
 from perfdoctor.compare.resume import Arguments
 from perfdoctor.demo.install import python_in
 from perfdoctor.demo.model import TINY_VOCAB, write_model
@@ -17,6 +16,7 @@ from perfdoctor.record.profile import Profile
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.tuning import Attempt
 from perfdoctor.settings.edit import with_change
+from perfdoctor.state.case import Case
 from perfdoctor.tune.fill import Fill, capacity_to_fill
 from perfdoctor.tune.knobs import TUNED
 from perfdoctor.tune.planning import plan_tuning

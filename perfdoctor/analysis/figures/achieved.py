@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from perfdoctor.causes.catalogue import causes_by_family
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.scenario import scenario_of
-from perfdoctor.causes.evidence.speed import expected_speed
 from perfdoctor.predict.speed.times import route_of
 from perfdoctor.record.earlier import Achieved
 from perfdoctor.record.finding import FLAGGED
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Result
+from perfdoctor.state.case import Case
+from perfdoctor.state.scenario import scenario_of
+from perfdoctor.state.speed import expected_speed
 
 
 def achieved_in(recording: Recording, result: Result) -> list[Achieved]:

@@ -1,9 +1,9 @@
 """The speed that memory bandwidth allows: every token reads its weights and the KV cache once."""
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.scenario import placement_is_known, scenario_of
 from perfdoctor.predict.speed.basis import least_token_seconds, read_bytes
 from perfdoctor.record.result import Ceiling
+from perfdoctor.state.case import Case
+from perfdoctor.state.scenario import placement_is_known, scenario_of
 
 
 def ceiling(case: Case) -> Ceiling | None:

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from perfdoctor.analysis.figures.arrivals import arrival_times
 from perfdoctor.analysis.figures.usage import usage_by_phase
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.cards import cards_of, on_cpu_alone, working_devices
 from perfdoctor.record.recording import Recording, Run, Slice
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.record.samples import Phase, Sample
 from perfdoctor.settings.descriptions import about
+from perfdoctor.state.cards import cards_of, on_cpu_alone, working_devices
+from perfdoctor.state.case import Case
 
 SETTLING_SECONDS = 2.0
 # A reading follows the end of its span by the time that the driver, or on a Mac ioreg, takes to answer.

@@ -5,13 +5,13 @@ from dataclasses import replace
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.proof import MATTERS, effect_on
 from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, gain_in_words, gain_of, weights_of
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.result import Fixed, Result, RunSummary
 from perfdoctor.record.tuning import Attempt, Goal, Tried, Tuned, Tuning
+from perfdoctor.state.case import Case
 
 _IMPROVES: dict[Goal, str] = {
     "answer": "gives a whole answer",

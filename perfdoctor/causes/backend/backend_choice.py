@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, label, only_software
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import differ, leads, same_card, same_model
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, gpu_backends, label, only_software
 
 _LIKE_FOR_LIKE = ("layers_offloaded", "front_end", "n_cpu_moe", "kv_offload", "flash_attn")
 

@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
-from perfdoctor.causes.evidence.offload import asked_for_no_layers, cpu_mib, gpu_buffers, has_gpu
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.smi import listed_on_gpu_mib, used_and_total
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines, weight_lines
+from perfdoctor.state.offload import asked_for_no_layers, cpu_mib, gpu_buffers, has_gpu
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:

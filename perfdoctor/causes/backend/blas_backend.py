@@ -1,9 +1,10 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.devices import gpu_backends, only_software
-from perfdoctor.causes.evidence.offload import gpu_buffers
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.peers import differ, leads
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.facts import SETTINGS
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends, only_software
+from perfdoctor.state.offload import gpu_buffers
+from perfdoctor.state.weights import cpu_share
 
 _ADVICE = "Rebuild with -DGGML_BLAS=OFF"
 

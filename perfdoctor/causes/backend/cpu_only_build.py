@@ -1,10 +1,11 @@
 from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, upstream_build
-from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS, all_layers_offloaded, has_gpu, offload_was_ignored
 from perfdoctor.causes.evidence.rebuild import best_gpu, reinstall_command, wanted_backend
 from perfdoctor.causes.evidence.wheels import wheel_command, wheel_first
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines, weight_lines
+from perfdoctor.state.offload import GPU_BACKENDS, all_layers_offloaded, has_gpu, offload_was_ignored
 
 _ALL_ON_CPU = "Everything ran on the CPU and no GPU backend shows, which matters if the machine has a GPU"
 _SETTLE = "perfdoctor check, on that machine"

@@ -1,11 +1,12 @@
 from typing import Literal
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS, has_gpu
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.smi import used_and_total
 from perfdoctor.logs.rules.signs.backends import Reason
 from perfdoctor.record.change import Change
 from perfdoctor.settings.dialects.ollama_options import RUNS_LLAMA_SERVER, release
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import GPU_BACKENDS, has_gpu
 
 _HAS_VULKAN = (0, 12, 11)
 _HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")

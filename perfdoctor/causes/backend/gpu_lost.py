@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import gpu_backends
-from perfdoctor.causes.evidence.offload import has_gpu
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends
+from perfdoctor.state.offload import has_gpu
 
 _RELOAD = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
 _RESTART = 'Restart the container, and set "exec-opts": ["native.cgroupdriver=cgroupfs"] in Docker\'s daemon.json'

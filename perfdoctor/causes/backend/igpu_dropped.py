@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import is_weak
-from perfdoctor.causes.evidence.offload import has_gpu
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import is_weak
+from perfdoctor.state.offload import has_gpu
 
 
 def detect(case: Case) -> Suspicion | None:

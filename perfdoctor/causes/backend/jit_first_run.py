@@ -1,8 +1,9 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_cards
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.state.cards import own_cards
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, gpu_backends
 
 _LONG_LOAD_MS = 60_000
 

@@ -1,9 +1,10 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import devices_in_use
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use
+from perfdoctor.state.weights import cpu_share
 
 # Arc A cards have them too, but llama.cpp leaves them off there on purpose.
 _HAS_THEM = re.compile(

@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import devices_in_use, is_software, label
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, is_software, label
+from perfdoctor.state.weights import cpu_share
 
 
 def detect(case: Case) -> Suspicion | None:

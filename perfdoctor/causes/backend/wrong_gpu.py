@@ -1,10 +1,11 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.devices import devices_in_use, is_integrated, is_software, is_weak, label
-from perfdoctor.causes.evidence.lines import weight_lines
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, is_integrated, is_software, is_weak, label
+from perfdoctor.state.lines import weight_lines
+from perfdoctor.state.weights import cpu_share
 
 _VISIBLE = {"Vulkan": "GGML_VK_VISIBLE_DEVICES", "ROCm": "HIP_VISIBLE_DEVICES", "CUDA": "CUDA_VISIBLE_DEVICES"}
 

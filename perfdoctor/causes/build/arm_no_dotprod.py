@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import lacks, rebuild
+from perfdoctor.state.case import Case
 
 _CPU_FLAGS = {"DOTPROD": {"asimddp", "dotprod"}, "MATMUL_INT8": {"i8mm"}}
 

@@ -1,8 +1,9 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import alike, leads
 from perfdoctor.record.facts import SETTINGS, Facts
+from perfdoctor.state.case import Case
 
 _CMAKE = {"OPENMP": "GGML_OPENMP", "LLAMAFILE": "GGML_LLAMAFILE", "REPACK": "GGML_CPU_REPACK"}
 _CMAKE |= {"USE_GRAPHS": "GGML_CUDA_GRAPHS", "KLEIDIAI": "GGML_CPU_KLEIDIAI", "NO_VMM": "GGML_CUDA_NO_VMM"}

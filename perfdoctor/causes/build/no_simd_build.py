@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share, saved_by_vectors
 from perfdoctor.causes.evidence.features import is_arm_machine, is_x86_code, lacks, rebuild
 from perfdoctor.predict.hardware import vectors_of_cpu
+from perfdoctor.state.case import Case
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:

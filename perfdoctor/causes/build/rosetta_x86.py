@@ -1,5 +1,6 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.features import is_arm_machine, is_x86_code, lacks
+from perfdoctor.state.case import Case
 
 
 def detect(case: Case) -> Suspicion | None:

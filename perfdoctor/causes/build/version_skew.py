@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
 from perfdoctor.causes.evidence.peers import Lead, alike, differ, leads
 from perfdoctor.record.facts import Facts
+from perfdoctor.state.case import Case
 
 _OTHER_REASONS = ("n_threads", "gpu_layers", "n_cpu_moe", "override_tensor", "cache_type_k", "kv_offload", "top_k")
 

@@ -1,6 +1,6 @@
 """Where the micro-batch decides what a run accepts or answers, and not only how fast."""
 
-from perfdoctor.causes.cause import Case
+from perfdoctor.state.case import Case
 
 # As keys of Facts.other. A router's models are not known until they are asked for.
 _PROJECTOR = ("-mm", "--mmproj", "-mmu", "--mmproj-url", "clip_model_path", "chat_handler")

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case, once_a_case
-from perfdoctor.causes.evidence.offload import has_gpu
-from perfdoctor.causes.evidence.scenario import offloading_scenario, placement_is_known, scenario_of
 from perfdoctor.predict.hardware import Vectors
 from perfdoctor.predict.scenario import Scenario
 from perfdoctor.predict.setup import ALL
 from perfdoctor.predict.speed.times import cpu_token_seconds, untried_token_seconds
+from perfdoctor.state.case import Case, once_a_case
+from perfdoctor.state.offload import has_gpu
+from perfdoctor.state.scenario import offloading_scenario, placement_is_known, scenario_of
 
 _USUAL_DEPTH = 1024  # tokens, where the run does not show its own
 

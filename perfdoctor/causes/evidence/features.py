@@ -1,9 +1,9 @@
 """What the feature line says of the CPU code in a build, and how to build it again."""
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import has_gpu
 from perfdoctor.causes.evidence.rebuild import reinstall_command
 from perfdoctor.record.facts import Facts
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu
 
 _OTHER_VECTOR_UNITS = ("NEON", "SVE", "VSX", "VXE", "RISCV_V", "RISCV_VECT", "WASM_SIMD", "LSX", "LASX")
 _OF_ANY_CPU_BUILD = ("LLAMAFILE", "OPENMP", "REPACK", "AARCH64_REPACK", "ACCELERATE", "SSE3", "NEON")

@@ -1,13 +1,14 @@
 """What the relay learnt by comparing each prompt with the one before: why the cache missed, and the cure for that."""
 
-from perfdoctor.causes.cause import Case, Suspicion
-from perfdoctor.causes.evidence.cores import plural
+from perfdoctor.causes.cause import Suspicion
 from perfdoctor.causes.evidence.slots import with_slots
-from perfdoctor.causes.evidence.traffic import MATTERS, price, share_of, times
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
 from perfdoctor.record.relayed import ClientTraffic, Miss, why_missed
 from perfdoctor.record.wait import spoken
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import plural
+from perfdoctor.state.traffic import MATTERS, price, share_of, times
 
 _MOST_SLOTS = 4
 _ADVICE: dict[Miss, str] = {

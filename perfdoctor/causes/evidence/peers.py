@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import SAMPLER_SETTINGS, SETTINGS, Facts
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 
 Rate = Literal["gen_tps", "prompt_tps"]
 

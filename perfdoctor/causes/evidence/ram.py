@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import cpu_mib
-from perfdoctor.causes.evidence.scenario import placement_is_known, scenario_of
-from perfdoctor.causes.evidence.shape import weights_mib
 from perfdoctor.causes.evidence.vram import kv_mib
 from perfdoctor.predict import fit
 from perfdoctor.predict.memory import memory_of
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import cpu_mib
+from perfdoctor.state.scenario import placement_is_known, scenario_of
+from perfdoctor.state.shape import weights_mib
 
 _FAULT_MS = 0.2  # one read with its read-ahead, on an SSD
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case, Suspicion
+from perfdoctor.causes.cause import Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.facts import SAMPLER_SETTINGS
+from perfdoctor.state.case import Case
 
 _USUAL_VOCABULARY = 128_000
 _HEALTHY_MS = 1.2

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence.ram import more_ram_mib, needed_mib
-from perfdoctor.causes.evidence.scenario import scenario_of
 from perfdoctor.causes.evidence.vram import kv_mib, more_gpu_mib, spare_mib
 from perfdoctor.predict.fit import fits_in_ram
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.scenario import scenario_of
 
 UNIFIED = "--kv-unified"
 

@@ -1,6 +1,6 @@
 """What a pasted `nvidia-smi` and `ollama ps` tell together."""
 
-from perfdoctor.causes.cause import Case
+from perfdoctor.state.case import Case
 
 
 def used_and_total(case: Case) -> tuple[float, float] | None:

@@ -3,10 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import cpu_mib, gpu_buffers, gpu_mib
-from perfdoctor.causes.evidence.scenario import offloading_scenario, scenario_of
-from perfdoctor.causes.evidence.shape import layer_count, model_shape, weights_mib
 from perfdoctor.predict import fit
 from perfdoctor.predict.devices import devices_named
 from perfdoctor.predict.fit import MARGIN_MIB
@@ -14,6 +10,10 @@ from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.setup import ALL, split_of
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import cpu_mib, gpu_buffers, gpu_mib
+from perfdoctor.state.scenario import offloading_scenario, scenario_of
+from perfdoctor.state.shape import layer_count, model_shape, weights_mib
 
 
 def card_mib(device: Device) -> float | None:

@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, only_software
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.peers import faster_twins
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, gpu_backends, only_software
+from perfdoctor.state.weights import cpu_share
 
 _WORTH_A_HINT = 0.25  # llama-bench is often run both ways, and off is a little slower on most cards
 

@@ -1,7 +1,8 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.offload import has_gpu, is_on
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu, is_on
 
 _MOST_LAYERS = 128
 # The patterns come from a stranger's paste, and these shapes can take for ever to fail.

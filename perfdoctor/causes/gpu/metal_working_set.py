@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import gpu_backends
-from perfdoctor.causes.evidence.offload import all_layers_offloaded
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.vram import fewer_layers, used_mib
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends
+from perfdoctor.state.offload import all_layers_offloaded
 
 
 def detect(case: Case) -> Suspicion | None:

@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_cards
-from perfdoctor.causes.evidence.offload import gpus_in_use, has_gpu
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.predict.hardware import LANE_GBS
+from perfdoctor.state.cards import own_cards
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import gpus_in_use, has_gpu
+from perfdoctor.state.weights import cpu_share
 
 _NARROW_GBS = 4.0  # four lanes of PCIe 3
 

@@ -1,10 +1,11 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import on_discrete_card
-from perfdoctor.causes.evidence.lines import weight_lines
-from perfdoctor.causes.evidence.offload import cpu_mib, has_gpu, has_override, repacks
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import faster_twins, leads, same_model
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import on_discrete_card
+from perfdoctor.state.lines import weight_lines
+from perfdoctor.state.offload import cpu_mib, has_gpu, has_override, repacks
+from perfdoctor.state.weights import cpu_share
 
 _LONG_PROMPT = 256
 _LARGE_BATCH = 2048

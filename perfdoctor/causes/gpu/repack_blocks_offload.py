@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.offload import has_gpu, has_override, is_on, repacks
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import leads, same_model
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu, has_override, is_on, repacks
 
 _LARGE_BATCH = 2048
 

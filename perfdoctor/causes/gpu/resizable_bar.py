@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_cards
-from perfdoctor.causes.evidence.devices import gpu_backends, on_discrete_card
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.cards import own_cards
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends, on_discrete_card
+from perfdoctor.state.weights import cpu_share
 
 _SWITCH = "GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM"
 _FIXED_WINDOW_MIB = 512

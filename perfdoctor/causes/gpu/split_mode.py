@@ -1,17 +1,18 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
-from perfdoctor.causes.evidence.cards import own_cards
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends
-from perfdoctor.causes.evidence.lines import weight_lines
-from perfdoctor.causes.evidence.offload import gpu_mib, gpus_in_use, has_gpu
 from perfdoctor.causes.evidence.peers import alike, differ, faster_twins, leads, same_model
-from perfdoctor.causes.evidence.scenario import scenario_of
-from perfdoctor.causes.evidence.speed import expected_speed
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.predict.fit import MARGIN_MIB
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.cards import own_cards
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, gpu_backends
+from perfdoctor.state.lines import weight_lines
+from perfdoctor.state.offload import gpu_mib, gpus_in_use, has_gpu
+from perfdoctor.state.scenario import scenario_of
+from perfdoctor.state.speed import expected_speed
+from perfdoctor.state.weights import cpu_share
 
 _NO_ROWS = 9890  # the first build that cannot split by rows
 _SMALL_CARD_MIB = 6144.0  # assumed where the log gives no size: few who own two cards have smaller ones

@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_readings
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.state.cards import own_readings
+from perfdoctor.state.case import Case
+from perfdoctor.state.weights import cpu_share
 
 _REASONS = {"thermal": "its temperature", "hw-slowdown": "a hardware slowdown", "power-brake": "its power supply"}
 

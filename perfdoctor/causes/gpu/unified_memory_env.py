@@ -1,10 +1,11 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import gpu_backends
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends
+from perfdoctor.state.weights import cpu_share
 
 _VARIABLE = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
 _DEPENDS = "Unified memory may be on: older builds take any value as on, newer ones only a number other than 0"

@@ -1,11 +1,12 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.cards import own_readings
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, is_integrated, label, on_discrete_card
-from perfdoctor.causes.evidence.offload import gpu_buffers, has_override
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
 from perfdoctor.causes.evidence.vram import even_split, fewer_layers, free_mib, spare_mib, used_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.cards import own_readings
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, gpu_backends, is_integrated, label, on_discrete_card
+from perfdoctor.state.offload import gpu_buffers, has_override
 
 _TOO_CLOSE_MIB = 200
 _SETTLE = "shared GPU memory in Task Manager, while it generates"

@@ -1,15 +1,16 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_cards
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
-from perfdoctor.causes.evidence.devices import devices_in_use, is_integrated
-from perfdoctor.causes.evidence.offload import partly_offloaded
-from perfdoctor.causes.evidence.scenario import offloading_scenario
-from perfdoctor.causes.evidence.shape import weights_mib
 from perfdoctor.causes.evidence.smi import held_by_others, used_and_total
 from perfdoctor.causes.evidence.vram import card_mib
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.setup import ALL
 from perfdoctor.record.units import size
+from perfdoctor.state.cards import own_cards
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, is_integrated
+from perfdoctor.state.offload import partly_offloaded
+from perfdoctor.state.scenario import offloading_scenario
+from perfdoctor.state.shape import weights_mib
 
 _DESKTOP_MIB = 2048.0  # what a desktop and the driver take of any card
 _LEAST_SHARE = 0.25

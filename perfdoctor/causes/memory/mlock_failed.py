@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.ram import fault_lines, paging_share
-from perfdoctor.causes.evidence.speed import expected_speed
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.speed import expected_speed
 
 _RAISE_LIMIT = "raise the limit: ulimit -l unlimited, Docker's --ulimit memlock=-1, or systemd's LimitMEMLOCK=infinity"
 

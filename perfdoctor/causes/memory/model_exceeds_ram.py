@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.ram import fault_lines, needed_mib, ram_mib
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
 
 _SLOWEST_RAM_MIB_PER_MS = 2.0  # a phone reads its memory faster than this
 

@@ -1,10 +1,11 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cores import bound_nodes, pinned_cpus, wrapper_of
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.causes.evidence.ram import needed_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.host import Host, NumaNode
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import bound_nodes, pinned_cpus, wrapper_of
 
 _WARM = "place the model's pages anew with `perfdoctor warm MODEL`"
 _BALANCING = "turn balancing off with `sysctl kernel.numa_balancing=0`"

@@ -1,7 +1,8 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.units import MIB
+from perfdoctor.state.case import Case
 
 _PLACES = {
     "windows-drive": "a Windows drive, which WSL reads slowly",

@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.offload import has_gpu
-from perfdoctor.causes.evidence.weights import cpu_share
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu
+from perfdoctor.state.weights import cpu_share
 
 _SLOW_IMAGE_MS = 1000
 _CPU_PACE_MS = 20_000

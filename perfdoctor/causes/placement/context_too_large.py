@@ -1,17 +1,18 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cost_of_layers_in_ram
-from perfdoctor.causes.evidence.lines import layer_lines
-from perfdoctor.causes.evidence.offload import has_gpu, partly_offloaded
 from perfdoctor.causes.evidence.ram import ram_mib
-from perfdoctor.causes.evidence.scenario import scenario_of
-from perfdoctor.causes.evidence.shape import layer_count, weights_mib
 from perfdoctor.causes.evidence.vram import context_that_fits, free_mib, kv_mib, layers_that_fit, more_gpu_mib
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.causes.gpu.metal_working_set import detect as over_working_set
 from perfdoctor.causes.gpu.vram_spill import detect as spills
 from perfdoctor.predict.fit import most_layers_within
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines
+from perfdoctor.state.offload import has_gpu, partly_offloaded
+from perfdoctor.state.scenario import scenario_of
+from perfdoctor.state.shape import layer_count, weights_mib
+from perfdoctor.state.weights import cpu_share
 
 _ORDINARY_CONTEXT = 8192
 _LARGE_CONTEXT = 32768

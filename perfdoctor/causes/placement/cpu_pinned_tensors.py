@@ -1,17 +1,18 @@
 import re
 from math import inf
 
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
-from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu, has_override
 from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
-from perfdoctor.causes.evidence.shape import is_mixture, layer_count
 from perfdoctor.causes.evidence.vram import expert_layers_for_cpu, spare_mib
-from perfdoctor.causes.evidence.weights import cpu_weights_mib
 from perfdoctor.causes.placement.op_unsupported_on_gpu import weights_refused
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines, weight_lines
+from perfdoctor.state.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu, has_override
+from perfdoctor.state.shape import is_mixture, layer_count
+from perfdoctor.state.weights import cpu_weights_mib
 
 _ONLY_TABLES = re.compile(r"([\w\\.]*token_embd[\w\\.*]*=\w+,?)+")
 _LARGEST_CARD_MIB = 96 * 1024

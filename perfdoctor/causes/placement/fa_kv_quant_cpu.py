@@ -1,12 +1,13 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
-from perfdoctor.causes.evidence.devices import gpu_backends
-from perfdoctor.causes.evidence.offload import cpu_mib, gpu_mib, gpus_in_use, has_gpu, has_override, is_on
 from perfdoctor.causes.evidence.peers import alike, faster_twins
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends
+from perfdoctor.state.offload import cpu_mib, gpu_mib, gpus_in_use, has_gpu, has_override, is_on
+from perfdoctor.state.weights import cpu_share
 
 _FLOATS = ("f16", "bf16", "f32")
 _STOCK = (*_FLOATS, "q8_0", "q4_0", "f8_e4m3")

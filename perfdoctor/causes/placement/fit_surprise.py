@@ -1,12 +1,13 @@
 from math import inf
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, has_gpu, partly_offloaded
-from perfdoctor.causes.evidence.shape import is_mixture, weights_mib
 from perfdoctor.causes.evidence.vram import free_mib
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import all_layers_offloaded, has_gpu, partly_offloaded
+from perfdoctor.state.shape import is_mixture, weights_mib
+from perfdoctor.state.weights import cpu_share
 
 _SMALL_MARGIN_MIB = 256
 

@@ -1,10 +1,11 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.lines import kv_lines, layer_lines
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.vram import kv_mib, spare_mib
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import kv_lines, layer_lines
+from perfdoctor.state.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu
+from perfdoctor.state.weights import cpu_share
 
 
 def detect(case: Case) -> Suspicion | None:

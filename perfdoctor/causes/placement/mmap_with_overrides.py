@@ -1,10 +1,11 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.devices import gpu_backends, on_discrete_card
-from perfdoctor.causes.evidence.offload import has_gpu, has_override
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.causes.evidence.ram import ram_mib
-from perfdoctor.causes.evidence.weights import cpu_weights_mib
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends, on_discrete_card
+from perfdoctor.state.offload import has_gpu, has_override
+from perfdoctor.state.weights import cpu_weights_mib
 
 _BEHAVIOUR = "The weights are read into RAM at each start, and must fit there"
 

@@ -1,12 +1,13 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import share_saved
-from perfdoctor.causes.evidence.lines import layer_lines
-from perfdoctor.causes.evidence.offload import has_override, partly_offloaded
-from perfdoctor.causes.evidence.scenario import scenario_of
-from perfdoctor.causes.evidence.shape import is_mixture, layer_count
 from perfdoctor.causes.evidence.vram import expert_layers_for_cpu
 from perfdoctor.record.change import Change
 from perfdoctor.settings.dialects.ollama import runs_llama_server
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines
+from perfdoctor.state.offload import has_override, partly_offloaded
+from perfdoctor.state.scenario import scenario_of
+from perfdoctor.state.shape import is_mixture, layer_count
 
 
 def detect(case: Case) -> Suspicion | None:

@@ -1,13 +1,14 @@
 import re
 
 from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, has_old_program_name, upstream_build
-from perfdoctor.causes.evidence.devices import gpu_backends, only_software
-from perfdoctor.causes.evidence.lines import layer_lines
-from perfdoctor.causes.evidence.offload import asked_for_no_layers, cpu_mib, gpu_mib, has_gpu
 from perfdoctor.causes.evidence.vram import more_layers
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends, only_software
+from perfdoctor.state.lines import layer_lines
+from perfdoctor.state.offload import asked_for_no_layers, cpu_mib, gpu_mib, has_gpu
 
 _FIRST_BUILD_WITH_OPTION = 550
 _MAKE_ROOM = "Free some GPU memory, or use a smaller model or context"

@@ -1,6 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.lines import layer_lines, weight_lines
-from perfdoctor.causes.evidence.offload import (
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.causes.placement import fa_kv_quant_cpu
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import layer_lines, weight_lines
+from perfdoctor.state.offload import (
     all_layers_offloaded,
     cpu_mib,
     gpu_mib,
@@ -9,8 +11,7 @@ from perfdoctor.causes.evidence.offload import (
     has_override,
     partly_offloaded,
 )
-from perfdoctor.causes.evidence.weights import cpu_weights_mib
-from perfdoctor.causes.placement import fa_kv_quant_cpu
+from perfdoctor.state.weights import cpu_weights_mib
 
 _UPDATE = "Update llama.cpp, or try another backend"
 

@@ -1,14 +1,15 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cost_of_layers_in_ram
-from perfdoctor.causes.evidence.devices import gpu_backends
-from perfdoctor.causes.evidence.lines import kv_lines, layer_lines, ollama_split_lines
-from perfdoctor.causes.evidence.offload import gpu_mib, has_gpu, partly_offloaded
 from perfdoctor.causes.evidence.peers import differ, leads, same_model
-from perfdoctor.causes.evidence.shape import layer_count, weights_mib
 from perfdoctor.causes.evidence.vram import context_that_fits, free_mib, kv_mib, more_layers
 from perfdoctor.predict.fit import MARGIN_MIB
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import gpu_backends
+from perfdoctor.state.lines import kv_lines, layer_lines, ollama_split_lines
+from perfdoctor.state.offload import gpu_mib, has_gpu, partly_offloaded
+from perfdoctor.state.shape import layer_count, weights_mib
 
 _FEWEST_LAYERS = 16  # of any model of a gigabyte or more
 _MOST_LAYERS = 99  # the usual way to ask for all

@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Timing
+from perfdoctor.state.case import Case
 
 _ADVICE = {
     "detokenize": "keep answers shorter or use llama-server: the binding detokenizes the whole answer for every token",

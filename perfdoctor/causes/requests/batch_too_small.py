@@ -1,9 +1,10 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
-from perfdoctor.causes.evidence.offload import has_gpu, has_override
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Facts
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu, has_override
 
 _USUAL = 512
 _TINY = 32

@@ -1,12 +1,13 @@
 from itertools import pairwise
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.misses import relayed_misses
 from perfdoctor.causes.evidence.slots import with_slots
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of, times
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Timing
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of, times
 
 _LONG_PROMPT = 256
 _FAIR_SAMPLE = 4  # requests

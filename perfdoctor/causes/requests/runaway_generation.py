@@ -1,6 +1,7 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.state.case import Case
 
 _LONG_ANSWER = 2500
 _LONG_REASONING = 16_000

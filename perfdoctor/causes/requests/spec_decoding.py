@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import alike, leads, same_model
 from perfdoctor.record.change import Change
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 
 _ENOUGH_DRAFTED = 500
 _POOR, _POOR_FOR_LOOKUPS = 0.37, 0.15  # shares accepted

@@ -1,9 +1,10 @@
 import re
 
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
-from perfdoctor.causes.evidence.traffic import activity_of
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import activity_of
 
 _ENOUGH_TOKENS = 200
 _METHOD = "--spec-type"

@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of, times
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of, times
 
 _LONG_PROMPT = 500
 

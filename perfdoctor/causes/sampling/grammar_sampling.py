@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.sampler import chosen_on_a_fast_run, judged
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
 
 
 def detect(case: Case) -> Suspicion | None:

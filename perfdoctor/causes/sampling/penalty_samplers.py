@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import has_old_program_name
 from perfdoctor.causes.evidence.sampler import chosen_on_a_fast_run, judged, top_k_is_off
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
 
 _NEUTRAL = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0, "dry_multiplier": 0.0}
 

@@ -1,5 +1,6 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.sampler import sampling_lines, sampling_ms, slow_share
+from perfdoctor.state.case import Case
 
 
 def detect(case: Case) -> Suspicion | None:

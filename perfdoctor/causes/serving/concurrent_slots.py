@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.batches import cost_of_micro_batch
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of
 from perfdoctor.record.activity import Activity, Tally
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of
 
 _FEWEST_TOKENS = 16
 _SLOWER = 0.8

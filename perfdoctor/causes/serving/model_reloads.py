@@ -1,9 +1,10 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, same_log, share_of, times, whole_log
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.activity import Activity, Tally, Unload
 from perfdoctor.record.change import Change
 from perfdoctor.record.wait import spoken
 from perfdoctor.settings.dialects.config_ini import is_key_for
+from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, activity_of, price, same_log, share_of, times, whole_log
 
 _SLEEP = "--sleep-idle-seconds"
 _LEAST_S = 2.0

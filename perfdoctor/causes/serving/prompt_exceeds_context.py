@@ -1,13 +1,14 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cores import plural
-from perfdoctor.causes.evidence.scenario import scenario_of
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.slots import context_a_client, shares_of_context
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, times
 from perfdoctor.causes.evidence.vram import kv_mib, spare_mib
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import plural
+from perfdoctor.state.scenario import scenario_of
+from perfdoctor.state.traffic import MATTERS, activity_of, times
 
 _STEP = 4096
 _FEWEST_SHIFTS = 3

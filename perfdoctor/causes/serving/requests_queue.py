@@ -1,9 +1,10 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.cores import plural
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.slots import with_slots
-from perfdoctor.causes.evidence.traffic import MATTERS, activity_of, price, share_of
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import plural
+from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of
 
 _LEAST_S = 3.0
 _MOST_SLOTS = 4  # more seldom fit, and each slows the others

@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cards import own_readings
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
-from perfdoctor.causes.evidence.offload import has_gpu
+from perfdoctor.state.cards import own_readings
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu
 
 _SHORTEST_SECONDS = 0.5  # the kernel counts CPU time in ticks of 10 ms
 _GPU_SETTLING_SECONDS = 3  # a driver's busy figure lags behind the engine's own work

@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.cores import plural, thread_changes
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.logs.rules import Signs
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import plural, thread_changes
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:

@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cores import pinned_cpus, plural, wrapper_of
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import pinned_cpus, plural, wrapper_of
 
 
 def detect(case: Case) -> Suspicion | None:

@@ -1,6 +1,7 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cores import thread_changes
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import thread_changes
 
 _MOST_INTEL_PERFORMANCE_CORES = 8
 

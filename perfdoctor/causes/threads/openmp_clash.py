@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import lacks
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
 
 # OMP_NUM_THREADS is not here: ggml names its own count, which overrides it.
 _SLOWING = {

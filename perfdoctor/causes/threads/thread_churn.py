@@ -1,7 +1,8 @@
-from perfdoctor.causes.cause import Case, Cause, Lacks, Suspicion
+from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.features import lists_only_enabled
-from perfdoctor.causes.evidence.offload import has_override
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_override
 
 _MANY_SPLITS = 16  # a plain split over eight GPUs makes nine
 _MANY_STARTS = 4  # on the CPU alone the threads start once a token, which costs little

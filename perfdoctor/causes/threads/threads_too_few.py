@@ -1,8 +1,9 @@
-from perfdoctor.causes.cause import Case, Cause, Suspicion
-from perfdoctor.causes.evidence.cores import plural, thread_changes, usable_cores, visible_cpus
+from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
+from perfdoctor.state.cores import plural, thread_changes, usable_cores, visible_cpus
 
 
 def detect(case: Case) -> Suspicion | None:

@@ -3,9 +3,6 @@
 import re
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.cards import cards_of
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS
 from perfdoctor.machine.plan.subject import Candidate, Question, Source, Subject
 from perfdoctor.machine.scenarios import in_ollama, ollama_gpu_mib, scenario_on, without_the_model
 from perfdoctor.predict.hardware import Accelerator, Hardware, Processor, Vectors, card_from_table, vectors_of_cpu
@@ -21,6 +18,9 @@ from perfdoctor.settings.command import Container
 from perfdoctor.settings.dialects.ollama import runs_llama_server
 from perfdoctor.settings.dialects.values import number
 from perfdoctor.settings.parsing.container import option_values
+from perfdoctor.state.cards import cards_of
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import GPU_BACKENDS
 
 _AUTOMATIC_SLOTS = 4
 _USUAL_FIT_TARGET = 1024  # MiB

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence import vram
 from perfdoctor.causes.evidence.ram import fits_in_ram, more_ram_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
+from perfdoctor.state.case import Case
 from perfdoctor.tune.moves.move import Move, Standing
 from perfdoctor.tune.moves.placement import refitted
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.change import Change
 from perfdoctor.record.model import Model
 from perfdoctor.record.profile import Profile
+from perfdoctor.state.case import Case
 
 Part = Literal["generation", "prompt", "both"]
 

@@ -7,18 +7,18 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.causes.evidence import vram
 from perfdoctor.causes.evidence.costs import cpu_time_share
-from perfdoctor.causes.evidence.devices import devices_in_use, is_integrated, is_software
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, has_gpu, has_override
-from perfdoctor.causes.evidence.scenario import offloading_scenario, scenario_of
-from perfdoctor.causes.evidence.shape import is_mixture, layer_count, weights_mib
 from perfdoctor.predict.fit import balanced, fits_on_cards, split_by_room
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.setup import split_text
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import MIB
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, is_integrated, is_software
+from perfdoctor.state.offload import all_layers_offloaded, has_gpu, has_override
+from perfdoctor.state.scenario import offloading_scenario, scenario_of
+from perfdoctor.state.shape import is_mixture, layer_count, weights_mib
 from perfdoctor.tune.moves.move import Fit, Move, Standing, fits_itself
 
 # To leave on each card. It is less than an estimate alone would need, since a long prompt then tests the line.

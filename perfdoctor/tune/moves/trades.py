@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from perfdoctor.causes.evidence.scenario import scenario_of
 from perfdoctor.causes.evidence.slots import capacity_of
 from perfdoctor.causes.evidence.vram import more_gpu_mib
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.shapes.sources import shape_of
 from perfdoctor.record.change import Change
+from perfdoctor.state.scenario import scenario_of
 from perfdoctor.tune.moves.move import Move, Standing
 from perfdoctor.tune.moves.placement import refitted, wants_memory
 from perfdoctor.tune.moves.work import power_of_two

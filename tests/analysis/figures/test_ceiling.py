@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from perfdoctor.analysis.figures.ceiling import ceiling
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.facts import Buffer, Device, Facts
 from perfdoctor.record.host import Gpu, Host
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 from tests.predict.models import GPT_OSS, LLAMA_8B, QWEN_30B
 
 DENSE, MIXTURE, WINDOWED = LLAMA_8B.model(), QWEN_30B.model(), GPT_OSS.model()

@@ -1,6 +1,6 @@
-from perfdoctor.causes.cause import Case
 from perfdoctor.logs.rules import Signs
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
 from tests.logs.samples import facts_of
 
 AGAIN = "slot update_slots: id 0 | task {} | forcing full prompt re-processing due to lack of cache data\n"

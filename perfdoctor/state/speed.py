@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from perfdoctor.causes.cause import Case, once_a_case
-from perfdoctor.causes.evidence.cards import on_cpu_alone
-from perfdoctor.causes.evidence.scenario import is_benchmark, is_benchmark_of_the_cpu, placement_is_known, scenario_of
 from perfdoctor.predict.scenario import Scenario
 from perfdoctor.predict.speed.basis import basis_of
 from perfdoctor.predict.speed.times import prompt_seconds, token_seconds
 from perfdoctor.record.facts import Timing
 from perfdoctor.record.range import Range
 from perfdoctor.record.wait import Speed, SpeedTest, Verdict
+from perfdoctor.state.cards import on_cpu_alone
+from perfdoctor.state.case import Case, once_a_case
+from perfdoctor.state.scenario import is_benchmark, is_benchmark_of_the_cpu, placement_is_known, scenario_of
 
 _FEWEST_TOKENS = 16
 _FEWEST_PROMPT_TOKENS = 64  # a shorter prompt's time is mostly that of starting

@@ -2,13 +2,6 @@
 
 from dataclasses import replace
 
-from perfdoctor.causes.cause import Case, once_a_case
-from perfdoctor.causes.evidence.cards import candidates, device_named, own_cards, working_devices
-from perfdoctor.causes.evidence.cores import usable_cores
-from perfdoctor.causes.evidence.devices import devices_in_use, gpu_backends, is_integrated, is_software
-from perfdoctor.causes.evidence.offload import gpu_buffers, gpu_mib, gpus_in_use, has_gpu, has_override
-from perfdoctor.causes.evidence.shape import gpu_share_of_layers, layer_count, model_shape
-from perfdoctor.causes.evidence.weights import cpu_share, cpu_weights_mib
 from perfdoctor.predict.hardware import Accelerator, Hardware, card_of, cards_of_host, cpu_of
 from perfdoctor.predict.memory import corrected, memory_of
 from perfdoctor.predict.overrides import rules_in
@@ -17,6 +10,13 @@ from perfdoctor.predict.setup import ALL, FLASH_BY_DEFAULT, Setup, setup_of
 from perfdoctor.record.facts import Device
 from perfdoctor.record.units import MIB
 from perfdoctor.settings.table import LOAD_MODE
+from perfdoctor.state.cards import candidates, device_named, own_cards, working_devices
+from perfdoctor.state.case import Case, once_a_case
+from perfdoctor.state.cores import usable_cores
+from perfdoctor.state.devices import devices_in_use, gpu_backends, is_integrated, is_software
+from perfdoctor.state.offload import gpu_buffers, gpu_mib, gpus_in_use, has_gpu, has_override
+from perfdoctor.state.shape import gpu_share_of_layers, layer_count, model_shape
+from perfdoctor.state.weights import cpu_share, cpu_weights_mib
 
 _FIRST_LEAN_BUILD = 9500  # June 2026. A build without a number shows its age by --load-mode, which came later.
 _OVERFULL = 1.05  # weights of more than this times the cards' memory cannot all lie there

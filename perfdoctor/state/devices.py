@@ -2,10 +2,10 @@
 
 import re
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import GPU_BACKENDS, gpu_buffers, gpus_in_use, has_gpu
 from perfdoctor.logs.rules import Signs
 from perfdoctor.record.facts import Device
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import GPU_BACKENDS, gpu_buffers, gpus_in_use, has_gpu
 
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|SwiftShader|Microsoft Basic Render", re.I)
 _WEAK = re.compile(r"Mali|Adreno|PowerVR|V3D|VideoCore|U?HD Graphics|RAPHAEL")

@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfdoctor import api
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.speed import expected_speed
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import SHAPE_KEYS
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
+from perfdoctor.state.speed import expected_speed
 from tests.predict.models import Header
 
 TINY = Header("llama", 256, (2, 256, 512, 4, 4, 64))

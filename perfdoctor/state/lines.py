@@ -1,8 +1,8 @@
 """The lines to show as evidence of where a model was placed."""
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.logs.rules import Signs
 from perfdoctor.logs.rules.signs.placement import Place
+from perfdoctor.state.case import Case
 
 
 def ollama_split_lines(case: Case) -> list[str]:

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.predict.hardware import fast_cores
 from perfdoctor.record.change import Change
+from perfdoctor.state.case import Case
 
 _CPU_LIST = r"(\d[\d,: -]*)"
 

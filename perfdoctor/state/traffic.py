@@ -1,9 +1,9 @@
 """What a log's requests waited for, and whether a part of that wait is worth a finding."""
 
-from perfdoctor.causes.cause import Case
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.wait import spoken, wait_of
+from perfdoctor.state.case import Case
 
 MATTERS = 0.1  # of the whole wait
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfdoctor.causes.evidence.cards import cards_of
 from perfdoctor.record.host import Gpu
 from perfdoctor.record.samples import GpuSample, Sample
+from perfdoctor.state.cards import cards_of
 from tests.causes.logged import CARD, HEALTHY, ON_CPU, WHOLE, answer, cuda, flagged, live, offloaded, quiet, vulkan
 
 THREE = [replace(CARD, index=i, uuid=f"GPU-{i}{i}aa-bb", pci_id=f"0000:0{i + 1}:00.0") for i in range(3)]

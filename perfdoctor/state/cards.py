@@ -2,13 +2,13 @@
 
 import re
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.devices import devices_in_use, is_software, label
-from perfdoctor.causes.evidence.offload import gpus_in_use, has_gpu
 from perfdoctor.record.facts import Device, Facts
 from perfdoctor.record.host import Gpu
 from perfdoctor.record.samples import GpuSample, Sample
 from perfdoctor.settings.descriptions import about
+from perfdoctor.state.case import Case
+from perfdoctor.state.devices import devices_in_use, is_software, label
+from perfdoctor.state.offload import gpus_in_use, has_gpu
 
 _VENDORS = {"CUDA": "nvidia", "ROCm": "amd", "SYCL": "intel"}
 # Each filters what the one before it left. Of several names for one step, the first that is set counts.

@@ -2,9 +2,9 @@
 
 import re
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.lines import ollama_split_lines
 from perfdoctor.record.facts import Buffer
+from perfdoctor.state.case import Case
+from perfdoctor.state.lines import ollama_split_lines
 
 GPU_BACKENDS = ("CUDA", "ROCm", "Metal", "Vulkan", "SYCL", "OpenCL", "MUSA", "CANN")
 

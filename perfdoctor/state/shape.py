@@ -1,10 +1,10 @@
 """The run's model, as its header or its log shows it."""
 
-from perfdoctor.causes.cause import Case, once_a_case
-from perfdoctor.causes.evidence.offload import all_layers_offloaded, cpu_mib, gpu_mib
 from perfdoctor.predict.shapes.shape import Shape
 from perfdoctor.predict.shapes.sources import shape_of
 from perfdoctor.record.units import MIB
+from perfdoctor.state.case import Case, once_a_case
+from perfdoctor.state.offload import all_layers_offloaded, cpu_mib, gpu_mib
 
 
 @once_a_case

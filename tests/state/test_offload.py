@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfdoctor.causes.catalogue import causes_by_family
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import has_gpu
-from perfdoctor.causes.evidence.weights import cpu_share
 from perfdoctor.record.facts import Buffer, Device, Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.result import RunSummary
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import has_gpu
+from perfdoctor.state.weights import cpu_share
 from tests.causes.logged import CARD, HEALTHY, ON_CPU, cache, cuda, live, offloaded, pasted, quiet, rates
 
 GPU_CAUSES = [cause for family in ("backend", "placement", "gpu") for cause in causes_by_family()[family]]

@@ -2,8 +2,9 @@
 
 import re
 
-from perfdoctor.causes.cause import Case
-from perfdoctor.causes.evidence.offload import (
+from perfdoctor.record.units import MIB
+from perfdoctor.state.case import Case
+from perfdoctor.state.offload import (
     all_layers_offloaded,
     cpu_mib,
     gpu_buffers,
@@ -13,8 +14,7 @@ from perfdoctor.causes.evidence.offload import (
     has_override,
     partly_offloaded,
 )
-from perfdoctor.causes.evidence.shape import gpu_share_of_layers, model_shape
-from perfdoctor.record.units import MIB
+from perfdoctor.state.shape import gpu_share_of_layers, model_shape
 
 # The biggest table in common use: 262k tokens by 5376 at 16 bits.
 _LARGEST_EMBEDDING_MIB = 2700.0
