@@ -11,9 +11,11 @@ from perfdoctor.analysis.figures.ceiling import ceiling
 from perfdoctor.analysis.figures.ratios import compare_runs
 from perfdoctor.analysis.figures.summary import summarise
 from perfdoctor.analysis.findings import find, ranked
+from perfdoctor.analysis.health import health_of, to_collect
 from perfdoctor.analysis.one_story import one_finding_a_change, without_contradictions
+from perfdoctor.analysis.opening import verdict_on_logs
 from perfdoctor.analysis.outcomes import fixed_commands, left_out, with_experiments
-from perfdoctor.analysis.proof import MATTERS
+from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.analysis.same_work import are_alike
 from perfdoctor.analysis.tuning.outcome import with_tuning
 from perfdoctor.analysis.verdict import is_slower, verdict
@@ -56,7 +58,10 @@ def diagnose(recording: Recording) -> Result:
 
     result.workload = workload(recording, result)
     result.notes = list(dict.fromkeys([*recording.notes, *caveats(recording, result)]))
-    result.verdict = verdict(recording, result)
+    has_a_gap = any(is_slower(gap) for gap in result.comparisons if gap.metric in SPEED)
+    result.health = health_of(result, cases, has_a_gap)
+    result.to_collect = to_collect(result, cases)
+    result.verdict = verdict_on_logs(result, cases) if recording.kind == "logs" else verdict(recording, result)
     return with_tuning(recording, result)
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from perfdoctor.analysis.claims import against_faster_runs, with_seconds
-from perfdoctor.analysis.fixes import asking, fix_for
+from perfdoctor.analysis.costs import priced, within_the_wait, without_explained
+from perfdoctor.analysis.faster_runs import against_faster_runs
+from perfdoctor.analysis.fixes import checked, fix_for
 from perfdoctor.causes.catalogue import all_causes
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.finding import FLAGGED, Finding, Unchecked
@@ -17,6 +18,7 @@ _CHANCE_OF_A_HINT = 0.3
 def find(cases: list[Case], causes: list[Cause] | None = None) -> tuple[list[Finding], list[Unchecked]]:
     causes = all_causes() if causes is None else causes
     follows_from = {cause.id: cause.follows_from for cause in causes}
+    of_the_clock = {cause.id for cause in causes if cause.slows in ("load", "queue", "stall")}
     findings: list[Finding] = []
     unchecked: dict[tuple[str, str], Unchecked] = {}
     for case in cases:
@@ -25,26 +27,26 @@ def find(cases: list[Case], causes: list[Cause] | None = None) -> tuple[list[Fin
         for cause in causes:
             answer = _judge(cause, case)
             if isinstance(answer, Lacks):
-                reason = asking(case, answer.reason)
-                unchecked[cause.id, reason] = Unchecked(cause.id, reason)
+                unchecked[cause.id, answer.reason] = Unchecked(cause.id, answer.reason)
             elif answer:
-                findings.append(with_seconds(answer, cause, case))
-    findings = against_faster_runs(findings, cases, {cause.id for cause in causes if cause.slows in ("load", "queue")})
+                findings.append(answer)
+    findings = against_faster_runs(findings, cases, of_the_clock)
+    findings = without_explained(findings, {cause.id: cause for cause in causes})
     by_run: dict[str, dict[str, Finding]] = {}
     for finding in findings:
         by_run.setdefault(finding.run, {})[finding.cause] = finding
     for finding in findings:
         finding.root = _root_of(finding, by_run[finding.run], follows_from)
-    return ranked(findings), list(unchecked.values())
+    return within_the_wait(ranked(findings), cases, of_the_clock), list(unchecked.values())
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
     """Proven findings first, then by seconds. A root takes the best place of its group, and leads it."""
     # One whose seconds are unknown is placed as if it took its share of as long a wait as the others.
-    waited = max((each.seconds / each.cost for each in findings if each.seconds and each.cost), default=1.0)
+    waited = max((each.weighed_s / each.weight for each in findings if each.weighed_s and each.weight), default=1.0)
 
     def place(finding: Finding) -> tuple[int, float]:
-        seconds = finding.cost * waited if finding.seconds is None else finding.seconds
+        seconds = finding.weight * waited if finding.weighed_s is None else finding.weighed_s
         return _TIERS[finding.status], -seconds * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
 
     standing = {(finding.run, finding.cause) for finding in findings if finding.status in FLAGGED}
@@ -71,25 +73,27 @@ def _judge(cause: Cause, case: Case) -> Finding | Lacks | None:
 
 def _finding(cause: Cause, case: Case, suspicion: Suspicion) -> Finding:
     flagged = suspicion.status in FLAGGED
+    suspicion = checked(case, suspicion)
     from_default = flagged and case.facts.origin.get(suspicion.setting or "") == "default"
     evidence = list(dict.fromkeys(suspicion.evidence))
     if from_default:
-        owner = case.facts.host_app or about(case.engine).title
+        owner = case.app.title if case.facts.host_app else about(case.engine).title
         evidence.append(f"You never set {suspicion.setting}: this is the default of {owner}.")
-    return Finding(
+    finding = Finding(
         cause=cause.id,
         run=case.run.name,
         status=suspicion.status,
         summary=suspicion.summary,
         evidence=evidence,
         fix=fix_for(case, suspicion, cause.remedy if flagged else None),
-        cost=min(1.0, max(0.0, suspicion.cost)) if flagged else 0.0,
+        weight=min(1.0, max(0.0, suspicion.weight)) if flagged else 0.0,
         from_default=from_default,
         behaviour=suspicion.behaviour,
-        open_reason=suspicion.settle and asking(case, suspicion.settle),
+        open_reason=suspicion.settle,
         changes=suspicion.changes,
         seconds=suspicion.seconds and round(suspicion.seconds, 2),
     )
+    return priced(finding, suspicion, cause, case)
 
 
 def _root_of(finding: Finding, found: dict[str, Finding], follows_from: dict[str, tuple[str, ...]]) -> str | None:

@@ -63,21 +63,25 @@ def _proved(recording: Recording, finding: Finding, experiment: Experiment, proo
         else:
             finding.open_reason = proof.reason or finding.open_reason
         if not is_stand_in(experiment.cause):
-            finding.cost = min(finding.cost, _most_saved(proof))
+            finding.weight = min(finding.weight, _most_saved(proof))
+            finding.cost = finding.cost and min(finding.cost, _most_saved(proof))
             # What failed, or has so far measured slower, is no advice.
             if experiment.state == "crashed" or _looks_slower(recording, experiment, proof):
                 finding.fix = finding.behaviour = None
         return finding
     if proof.outcome == "backfired":
-        return replace(finding, status="possible", cost=0.0, fix=None, behaviour=None, open_reason=proof.reason)
+        return replace(
+            finding, status="possible", cost=None, weight=0.0, fix=None, behaviour=None, open_reason=proof.reason
+        )
     finding.status, finding.open_reason = proof.outcome, None
     finding.evidence.append(proof.reason or f"Tested against an unchanged control: {change}")
     if proof.outcome == "ruled-out":
-        finding.cost, finding.fix, finding.behaviour, finding.root = 0.0, None, None, None
+        finding.cost = finding.weight = 0.0
+        finding.fix = finding.behaviour = finding.root = None
         if experiment.cause == SETTING_DIFFERS:
             finding.summary = change
         return finding
-    finding.cost = proof.saved
+    finding.cost = finding.weight = proof.saved
     finding.root, finding.behaviour = None, experiment.behaviour
     if not is_stand_in(experiment.cause):
         if not experiment.change.steady_client:

@@ -1,7 +1,7 @@
-"""The sentence that comes first."""
+"""The sentence that comes first, for a measurement, a watch or a check."""
 
 from perfdoctor.analysis.account import BYTES, DEPTH, explained, gap_share
-from perfdoctor.analysis.opening import verdict_on_logs, where_it_went
+from perfdoctor.analysis.opening import where_it_went
 from perfdoctor.analysis.outcomes import best_command, members, proof_of
 from perfdoctor.analysis.proof import SPEED
 from perfdoctor.record.direction import change_in_words
@@ -33,8 +33,6 @@ def verdict(recording: Recording, result: Result) -> str:
     if not measured:
         if recording.kind in ("compare", "gate"):
             return "No run could be measured."
-        if recording.kind == "logs":
-            return verdict_on_logs(result, _suspect(result))
         return f"{where_it_went(result.wait)} {_suspect(result) or _nothing_found(recording)}".strip()
     rates = [c for c in result.comparisons if c.metric == "gen_tps"]
     if not rates:
@@ -127,8 +125,8 @@ def _suspect(result: Result, run: str | None = None, gap: Comparison | None = No
     flagged = [finding for finding in result.findings if finding.status in FLAGGED and run in (None, finding.run)]
     if gap:
         # What the faster run has too cannot be what sets this one apart.
-        theirs = {f.cause: f.cost for f in result.findings if f.run == gap.against and f.status in FLAGGED}
-        shared = {f.cause for f in flagged if f.cause in theirs and weighs_alike(theirs[f.cause], f.cost)}
+        theirs = {f.cause: f.weight for f in result.findings if f.run == gap.against and f.status in FLAGGED}
+        shared = {f.cause for f in flagged if f.cause in theirs and weighs_alike(theirs[f.cause], f.weight)}
         own = {name for account in result.accounts if account.run == gap.run for name, _ in account.parts}
         flagged = [f for f in flagged if f.cause in own or (f.cause not in shared and _may_explain(f, gap))]
     return f"{flagged[0].status.capitalize()} cause: {flagged[0].cause}." if flagged else ""

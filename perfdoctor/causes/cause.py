@@ -6,6 +6,9 @@ from typing import Literal
 
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost
+
+Slowed = Literal["work", "prompt", "generation", "load", "queue", "stall"]  # a part of the wait; work is both rates
 
 
 @dataclass
@@ -13,13 +16,19 @@ class Suspicion:
     status: Literal["likely", "possible", "harmless"]
     summary: str
     evidence: list[str]
-    cost: float = 0.0  # share of the speed that it typically takes here, 0 to 1
+    # Its cost, where that is timed or predicted. A bare number from 0 to 1 only ranks it, and is never shown.
+    stake: Cost | float = 0.0
     changes: list[Change] = field(default_factory=list)  # the best guess first; several make a search
-    advice: str | None = None  # a fix that is no change of settings, such as a rebuild
+    advice: str | None = None  # a fix that is no change of settings
     setting: str | None = None  # the field of Facts at fault, to tell a default from a choice
     behaviour: str | None = None
     settle: str | None = None  # for a hint: the log or command that would decide
     seconds: float | None = None  # of the logged wait, where the cause can count them
+    rebuild: str | None = None  # a fix that needs a compiler, which the user of a host's own build cannot follow
+
+    @property
+    def weight(self) -> float:
+        return self.stake.share if isinstance(self.stake, Cost) else self.stake
 
 
 @dataclass
@@ -43,5 +52,6 @@ class Cause:
     proof: Literal["gain", "closes-gap"] = "gain"
     of_the_machine: bool = False  # runs that are measured together have it alike, whichever it is seen in
     takes_memory: bool = False
+    is_last_resort: bool = False  # it is told only where the other findings leave its cost unexplained
     is_predicted: bool = False  # the expected speed already allows for it
-    slows: Literal["work", "prompt", "generation", "load", "queue"] = "work"  # the part of the wait; work is both rates
+    slows: Slowed = "work"

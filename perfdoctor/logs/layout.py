@@ -51,6 +51,7 @@ _USER_TEXT = re.compile(
 _CLOSING_MARKS = {'"': '"', "'": "'", "[": "]", "{": "}"}
 _BODY = re.compile(r"srv +(?:log_server_r: re(?:quest|sponse): +[\"{\[]|\w{1,20}: Parsing chat message: )")
 _OLLAMA_SERVICE = re.compile(r"\bollama(?:\[\d|(?:[-_]\d)? {1,30}\|)")
+_ASSIGNMENT = re.compile(r"[A-Z][A-Z\d_]{2,60}=")  # a variable has no fixed word to be found by
 _CHILD = re.compile(r"(?<!\S)\[ ?(\d{4,5})\](?= )")
 _ADDRESS = re.compile(rb"0x[0-9a-f]{4,16}")
 
@@ -162,6 +163,8 @@ def _message(text: str, start: int, levelled: bool) -> tuple[Message | None, boo
         return None, True
     # A row of figures has no word to be found by.
     candidates = rules_for(words or text.encode()[:1].split())
+    if _ASSIGNMENT.match(text):
+        candidates += rules_for([b"="])
     technical = headed or levelled or not _TECHNICAL.isdisjoint(words) or "GGML_" in text or "LLAMA_" in text
     if not (technical or candidates):
         return None, False

@@ -59,6 +59,8 @@ class ModelLoad:
         self.rows: dict[tuple[tuple[str, str], ...], ModelLoad] = {}
         self.listing = ""  # the backend whose devices are being listed
         self.device_ids: list[str] = []
+        self.memory_table: dict[str, list[Buffer]] = {}  # by device; it stands in for the lines of the buffers
+        self.follows: ModelLoad | None = None  # the run above it, where only a label has set the two apart
         self.projector_device = "CPU"
         self.projector_mib: dict[str, float] = {}  # its weights, and its work space on each device
 
@@ -140,6 +142,7 @@ class ModelLoad:
 
     def forget_placement(self) -> None:
         self.facts.buffers = []
+        self.memory_table = {}
         for name in _PLACEMENT:
             setattr(self.facts, name, None)
         for name in (*_PLACEMENT, "buffers"):

@@ -4,16 +4,12 @@ from perfdoctor.logs.rules import Signs
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.descriptions import about
+from perfdoctor.settings.hosts import host_of
 
 HANDFUL = {"prompt": 32, "generation": 16}  # tokens: below these, fixed costs outweigh the rate
 
-_WHERE_LOADS_SHOW = {
-    "ollama": "Add Ollama's server log (`journalctl -u ollama`, or server.log), from the load of the model on.",
-    "lm-studio": "Turn on verbose logging in LM Studio's developer tab, and load the model again.",
-    "koboldcpp": "Add koboldcpp's output from its start, without `--quiet`.",
-    "llama-bench": "Run llama-bench with `-v` to show them.",
-}
-_USUALLY = "Add the log from its start; builds since May 2026 print the load only with `-lv 4` (`-lv 3` before that)."
+
+_FIRST_QUIET_BUILD = 9000
 
 
 def notes_on(runs: list[Run]) -> list[str]:
@@ -22,14 +18,22 @@ def notes_on(runs: list[Run]) -> list[str]:
     for run in runs:
         facts = run.facts
         if not facts.buffers and facts.origin.get("layers_offloaded") != "log" and not _before_buffers(facts):
-            advice = _WHERE_LOADS_SHOW.get(facts.host_app or "") or about(facts.front_end).for_a_full_log
-            if not advice and Signs(*(line.text for line in facts.said)).fork:
-                advice = "Add the log from its start."
-            blind.setdefault(advice or _USUALLY, []).append(run.name)
+            advice = how_to_log(facts)
+            blind.setdefault(advice, []).append(run.name)
     for advice, names in blind.items():
         who = ", ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
         notes.append(f"{who}: no line says where the model was placed. {advice}")
     return notes
+
+
+def how_to_log(facts: Facts) -> str:
+    """Return a sentence on how to get a log that shows this run's load, in the terms of its host or front end."""
+    is_fork = bool(Signs(*(line.text for line in facts.said)).fork)
+    if told := host_of(facts, is_fork).to_collect or about(facts.front_end).for_a_full_log:
+        return told
+    if facts.build and facts.build < _FIRST_QUIET_BUILD:
+        return "Diagnose the log from its start."
+    return f"Start {facts.front_end or 'it'} with `-lv 4`, and diagnose that log from its start."
 
 
 def _unreliable_rates(facts: Facts) -> list[str]:

@@ -7,9 +7,12 @@ from typing import BinaryIO
 
 from perfdoctor.logs.commands import pasted_facts
 from perfdoctor.logs.model_load import ModelLoad
+from perfdoctor.logs.names import names_for
 from perfdoctor.logs.notes import notes_on
 from perfdoctor.logs.splitter import MAX_LOADS, LoadSplitter
+from perfdoctor.logs.text.as_typed import as_typed
 from perfdoctor.logs.text.envelopes import opened
+from perfdoctor.logs.text.order import oldest_first
 from perfdoctor.logs.text.plain import blocks, without_controls, without_quote_marks
 from perfdoctor.logs.text.sheets import with_rows
 from perfdoctor.logs.text.sift import without_displaced_tables
@@ -29,12 +32,14 @@ class Reading:
 
 
 def read(stream: BinaryIO, name: str) -> Reading:
-    loads = _loads(stream, name)
+    loads = _loads(stream)
     found = [(facts, load) for load in loads.kept if load.own for facts in _facts(load)]
     reading = Reading()
-    for number, (facts, load) in enumerate(found[:_MAX_RUNS], 1):
-        label = name if len(found) == 1 else f"{name}#{number}"
-        reading.runs.append(Run(label, "log", facts.command or "", facts=facts, log=load.lines.copy()))
+    shown = found[:_MAX_RUNS]
+    source = name if len(found) > 1 else None
+    labels = names_for([facts for facts, _ in shown]) if source else [name] * len(shown)
+    for label, (facts, load) in zip(labels, shown, strict=True):
+        reading.runs.append(Run(label, "log", facts.command or "", facts=facts, log=load.lines.copy(), source=source))
         if load.repeats > 1:
             reading.notes.append(f"{label}: {load.repeats} loads with the same settings are counted as one.")
     if loads.dropped:
@@ -52,7 +57,7 @@ def read_log(stream: BinaryIO, name: str) -> list[Run]:
 
 def facts_from_text(text: str) -> Facts:
     """The last real load in a live engine's own log."""
-    loads = _loads(io.BytesIO(text.encode("utf-8", "replace")), "The log").kept
+    loads = _loads(io.BytesIO(text.encode("utf-8", "replace"))).kept
     if not loads:
         return Facts()
     facts = _facts(next((load for load in reversed(loads) if load.facts.buffers), loads[-1]))[-1]
@@ -72,11 +77,11 @@ def stored_activity(lines: str) -> Activity | None:
     return next(iter(activities), None)
 
 
-def _loads(stream: BinaryIO, name: str) -> LoadSplitter:
+def _loads(stream: BinaryIO) -> LoadSplitter:
     loads = LoadSplitter()
-    texts = without_displaced_tables(blocks(stream, name), loads)
+    texts = without_displaced_tables(oldest_first(blocks(stream)), loads)
     # A chat client's prompt is also Markdown's quote mark, so those marks go last.
-    texts = map(without_quote_marks, blocks_without_user_text(map(without_controls, texts)))
+    texts = map(without_quote_marks, blocks_without_user_text(map(as_typed, map(without_controls, texts))))
     for lines in whole_lines(map(opened, with_rows(texts))):
         loads.read(lines)
     loads.finish()
@@ -91,6 +96,7 @@ def _facts(load: ModelLoad) -> list[Facts]:
     if not load.rows and "sweep" not in load.keys:
         facts.activity = load.activity
         load.activity.spans = sorted(load.activity.spans, key=lambda span: span.order)[-MOST_SPANS:]
+    facts.buffers = facts.buffers or [buffer for row in load.memory_table.values() for buffer in row]
     if facts.kv_mib is None and (sizes := [each.mib for each in facts.buffers if each.kind == "kv"]):
         facts.kv_mib = round(sum(sizes), 2)
     if load.command or load.config:

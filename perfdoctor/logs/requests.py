@@ -22,6 +22,8 @@ class Requests:
         self.sizes: dict[str, int] = {}  # the whole prompt of each task that is not yet timed
         self.closed = False  # what follows repeats the requests, model by model
         self.are_tests = False  # of llama-bench, whose rates at different lengths are different figures
+        self.total_line = ""  # a host's line with the whole time of the request being read
+        self.unclaimed_s = 0.0  # what its parts have left of that
         self._current: Timing | None = None
         self._first: list[Timing] = []
         self._last: deque[Timing] = deque(maxlen=_LAST)
@@ -58,10 +60,9 @@ class Requests:
             timing.gen_tokens, timing.gen_ms = tokens, ms
             if self._longest is None or tokens > (self._longest.gen_tokens or 0):
                 self._longest = timing
-        activity = self.slots.activity
-        (activity.prompts if part == "prompt" else activity.generations).add(ms / 1000, tokens)
         self.slots.timed(timing, part == "gen")
-        if tokens and ms and (not self.are_tests or self._is_the_main_test(part, tokens)):
+        # The first token comes with the prompt, so an answer of one token has a time and no rate.
+        if tokens > (part == "gen") and ms and (not self.are_tests or self._is_the_main_test(part, tokens)):
             sums = self._sums.setdefault(part, [0.0, 0.0])
             sums[0] += tokens
             # Engines differ in whether the first token counts, so their own rate is preferred.
@@ -81,6 +82,9 @@ class Requests:
     def rate(self, part: Part) -> float | None:
         tokens, seconds = self._sums.get(part, (0.0, 0.0))
         return round(tokens / seconds, 3) if seconds else None
+
+    def are_a_copy_of(self, other: "Requests") -> bool:
+        return bool(self._sums) and (self.count, self._sums) == (other.count, other._sums)
 
     def absorb(self, later: "Requests") -> None:
         for timing in (*later._first, *later._last):

@@ -29,6 +29,8 @@ _identity = attrgetter(
     "features",
     "backends",
     "buffers",
+    "env",
+    "other",
     *_LOAD_SETTINGS,
 )
 _telling = attrgetter("model_path", "n_ctx", "n_threads", "host_app", "build")
@@ -56,6 +58,8 @@ class LoadSplitter:
     def read(self, lines: Iterable[tuple[str, Layout]]) -> None:
         load, clock = self._load, self._scheduler.clock
         for line, layout in lines:
+            if line == clock.line and layout.stamped:
+                continue  # two collectors wrote to one file
             clock.line = line
             if layout.child or clock.child:
                 load = self._turn_to(line[layout.child] if layout.child else "")
@@ -66,6 +70,8 @@ class LoadSplitter:
                     neat = tidy(text, message.commas)
                     for rule, at in rules:
                         match = rule.regex.match(neat, at)
+                        if match and rule.is_label:
+                            self._open_below_label()
                         if match and ((rule.stage is None and not rule.key) or self._admits(rule, match)):
                             load = self._load
                             load.line = neat
@@ -127,6 +133,13 @@ class LoadSplitter:
         self._load = load
         return load
 
+    def _open_below_label(self) -> None:
+        """Begin another run if this one has its figures. It is the same but for the label, unless it has a command."""
+        before = self._load
+        if before.requests.count or before.facts.gen_tps:
+            load = self._open()
+            load.follows = before
+
     def _admits(self, rule: Rule, match: Match[str]) -> bool:
         """Moves on to the next load if the line belongs to it. False for a line about a load's companion."""
         load, stage = self._load, rule.stage
@@ -157,6 +170,9 @@ class LoadSplitter:
             return
         if load.stay is None and ("runner" in load.keys or any(each.kind == "model" for each in load.facts.buffers)):
             self._scheduler.loaded(load, None, "placement")
+        if load.follows and not load.command:
+            _carry_over(load, load.follows)
+        load.follows = None
         if self.kept:
             last = self.kept[-1]
             if "vocabulary" in load.keys and load.stay is None and load.stage < Stage.TENSORS:
@@ -168,6 +184,11 @@ class LoadSplitter:
                 _absorb(last, load)
                 return
             _inherit(load, last)
+        # A router repeats what its server has also written to a file of its own.
+        if any(
+            bool(each.child) != bool(load.child) and load.requests.are_a_copy_of(each.requests) for each in self.kept
+        ):
+            return
         if twin := next((each for each in reversed(self.kept) if _same(each, load)), None):
             twin.lines.absorb(load.lines)
             twin.requests.absorb(load.requests)
@@ -213,6 +234,14 @@ def _absorb(load: ModelLoad, later: ModelLoad) -> None:
     load.own |= later.own
     load.command, load.config = load.command or later.command, load.config or later.config
     load.rows.update(later.rows)
+
+
+def _carry_over(load: ModelLoad, above: ModelLoad) -> None:
+    """Give a run that has only a label the command and the other labels of the one above it."""
+    load.command = above.command
+    load.facts.commit = load.facts.commit or above.facts.commit
+    load.facts.env = above.facts.env | load.facts.env
+    load.facts.other = above.facts.other | load.facts.other
 
 
 def _inherit(load: ModelLoad, earlier: ModelLoad) -> None:

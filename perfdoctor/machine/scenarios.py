@@ -9,6 +9,7 @@ from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.result import RunSummary
 from perfdoctor.settings.dialects.ollama_options import read_options
+from perfdoctor.settings.hosts import OLLAMA
 from perfdoctor.state.case import Case
 from perfdoctor.state.devices import is_software
 from perfdoctor.state.scenario import offloading_scenario
@@ -17,7 +18,6 @@ USUAL_CONTEXT = 4096
 # Ollama's default context, by the GiB of GPU memory from which it holds.
 _OLLAMA_CONTEXTS = ((47, 262144), (23, 32768), (0, USUAL_CONTEXT))
 # Ollama gives these one slot, whatever it is told.
-_OLLAMA_ONE_SLOT = ("mllama", "qwen3vl", "qwen3next", "qwen35", "lfm2", "nemotron_h")
 
 
 def scenario_on(host: Host, model: Model, facts: Facts) -> Scenario:
@@ -35,13 +35,9 @@ def in_ollama(scenario: Scenario, model: Model, facts: Facts, gpu_mib: float) ->
     given = read_options({"num_ctx": facts.host_settings.get("OLLAMA_CONTEXT_LENGTH"), **facts.host_settings})
     usual = next(tokens for least, tokens in _OLLAMA_CONTEXTS if gpu_mib / 1024 >= least)
     context = given.get("n_ctx") or usual
-    slots = ollama_slots(model, given.get("n_parallel", 1))
+    slots = OLLAMA.slots_for(model.architecture, given.get("n_parallel", 1))
     settings = given | {"n_parallel": slots, "n_ctx": slots * min(context, model.n_ctx_train or context)}
     return scenario.changed(settings).with_setup(projector_bytes=scenario.shape.encoder_bytes)
-
-
-def ollama_slots(model: Model, asked: int) -> int:
-    return 1 if (model.architecture or "").startswith(_OLLAMA_ONE_SLOT) else asked
 
 
 def ollama_gpu_mib(host: Host, facts: Facts) -> float:

@@ -20,7 +20,7 @@ class Suspect:
 
 def queue_of(recording: Recording, runs: list[str], can: Callable[[str, Change], bool]) -> list[Suspect]:
     """The costliest first. A change with a cost of its own comes last, or it would take the credit of a real cure."""
-    findings = sorted(suspects(recording), key=lambda finding: (is_stand_in(finding.cause), -finding.cost))
+    findings = sorted(suspects(recording), key=lambda finding: (is_stand_in(finding.cause), -finding.weight))
     return [
         Suspect(finding.cause, run, changes, finding.behaviour, finding.status == "likely")
         for run in runs

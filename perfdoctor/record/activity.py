@@ -1,4 +1,4 @@
-"""The loads and requests of a whole log, summed as they are read. Numbers and kinds only, and bounded in size."""
+"""The loads and requests of a whole log, summed as they are read. It is bounded in size."""
 
 from dataclasses import dataclass, field, fields
 from typing import Literal
@@ -9,6 +9,8 @@ Unload = Literal["expired", "slept", "evicted", "options", "crashed", "unknown"]
 # "compared" is the relay's, which has seen both prompts.
 Reread = Literal["forced", "dropped", "load", "compared", "changed", "repeated", "unrelated"]
 
+# Where time passed without work: between the choice of a slot and its launch, in the slot, or outside the engine.
+Stall = Literal["launch", "slot", "host"]
 MOST_SPANS = 300
 
 
@@ -37,10 +39,12 @@ class Span:
     generation_s: float = 0.0
     unsplit_s: float = 0.0
     reread: Reread | None = None
+    unexplained_s: float = 0.0
 
     @property
     def seconds(self) -> float:
-        return self.load_s + self.queue_s + self.prompt_s + self.reread_s + self.generation_s + self.unsplit_s
+        working = self.prompt_s + self.reread_s + self.generation_s + self.unsplit_s
+        return self.load_s + self.queue_s + working + self.unexplained_s
 
 
 @dataclass
@@ -78,6 +82,12 @@ class Activity:
 
     spans: list[Span] = field(default_factory=list)  # the latest
 
+    clocked: int = 0  # stretches between two stamps that were held against the work done in them
+    stalls: dict[Stall, Tally] = field(default_factory=dict)
+    longest_stall_s: float = 0.0
+    stall_lines: list[str] = field(default_factory=list)  # before and after the longest
+    cache_full: int = 0  # requests that failed because those at work had together filled the cache
+
     @property
     def requests(self) -> int:
         return max(self.prompts.count, self.generations.count, self.answers.count)
@@ -98,15 +108,28 @@ class Activity:
         for name in _TALLIES:
             theirs = getattr(later, name)
             getattr(self, name).add(theirs.seconds, theirs.tokens, theirs.count)
-        for name in ("sized", "cached_tokens", "abandoned", "refused", "placed", "shifts", "accepted"):
+        for name in (
+            "sized",
+            "cached_tokens",
+            "abandoned",
+            "refused",
+            "placed",
+            "shifts",
+            "accepted",
+            "clocked",
+            "cache_full",
+        ):
             setattr(self, name, getattr(self, name) + getattr(later, name))
         for name in ("longest_prompt", "longest_line", "most_open", "most_at_once", "cut_to"):
             setattr(self, name, max(getattr(self, name), getattr(later, name)))
-        for name in ("reloads", "rereads"):
+        for name in ("reloads", "rereads", "stalls"):
             for why, theirs in getattr(later, name).items():
                 getattr(self, name).setdefault(why, Tally()).add(theirs.seconds, theirs.tokens, theirs.count)
         for reason, count in later.unloads.items():
             self.unloads[reason] = self.unloads.get(reason, 0) + count
+        if later.longest_stall_s > self.longest_stall_s:
+            self.longest_stall_s = later.longest_stall_s
+            self.stall_lines = later.stall_lines
         self.contexts = sorted({*self.contexts, *later.contexts})[-8:]
         for span in later.spans:
             self.add_span(span)

@@ -11,6 +11,7 @@ EngineKind = Literal["llama-cli", "llama-server", "python", "python-server", "ol
 # cache of the experts that lie in RAM.
 BufferKind = Literal["model", "kv", "compute", "output", "state", "projector", "experts"]
 Origin = Literal["log", "flag", "request", "default"]
+DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
 
 
 @dataclass
@@ -78,7 +79,7 @@ class ConfigIni:
 class Facts:
     # The program. `front_end` is known for a log only when the log shows it.
     front_end: EngineKind | None = None
-    host_app: str | None = None  # ollama, lm-studio, koboldcpp, llama-bench
+    host_app: str | None = None  # a name from settings/hosts.py
     command: str | None = None
     platform: Literal["linux", "windows", "macos", "wsl"] | None = None
     build: int | None = None
@@ -190,6 +191,11 @@ class Facts:
         """Whether the engine is known to keep weights on a GPU."""
         held = [buffer for buffer in self.buffers if buffer.kind == "model" and buffer.mib]
         return any(not buffer.on_cpu for buffer in held) if held else bool(self.layers_offloaded and self.devices)
+
+    @property
+    def hiding_variables(self) -> list[str]:
+        """The variables that leave a backend no device at all."""
+        return [name for name in DEVICE_VARIABLES if self.env.get(name) in ("", "-1")]
 
     def over(self, weaker: "Facts") -> "Facts":
         """These facts, with the gaps filled from `weaker`: a log over flags, flags over defaults."""

@@ -35,13 +35,16 @@ class Finding:
     evidence: list[str] = field(default_factory=list)
     fix: str | None = None
     effects: list[Effect] = field(default_factory=list)
-    cost: float = 0.0  # share of the speed that it takes, 0 to 1: measured, or else typical
+    cost: float | None = None  # share of the speed that it takes, 0 to 1: measured, counted or predicted
     from_default: bool = False  # the user never chose the setting
     root: str | None = None  # the cause that this one follows from
     behaviour: str | None = None  # what else the fix alters
     open_reason: str | None = None  # what would settle it, or why an experiment did not
     changes: list[Change] = field(default_factory=list)  # candidates for an experiment
-    seconds: float | None = None  # of the logged wait: counted, or else its usual share of the part that it slows
+    seconds: float | None = None  # of the logged wait: counted, or its cost's share of the parts that it slows
+    # These two only rank it. Where the cost is known they follow from that; otherwise they are its cause's guess.
+    weight: float = 0.0
+    weighed_s: float | None = None
 
 
 @dataclass

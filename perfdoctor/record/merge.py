@@ -30,7 +30,8 @@ def _append(whole: Recording, label: str, recording: Recording) -> None:
     taken = {run.name for run in whole.runs}
     names = {"": ""}
     for run in recording.runs:
-        wanted = name = run.name if recording.kind == "logs" else f"{label}:{run.name}"
+        is_named_for_its_file = recording.kind == "logs" and not run.source
+        wanted = name = run.name if is_named_for_its_file else f"{label}:{run.name}"
         copies = 1
         while name in taken:
             copies += 1

@@ -1,7 +1,7 @@
 """What a recording comes to. Reports render this, and compute nothing."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.facts import EngineKind, Facts
@@ -13,6 +13,7 @@ from perfdoctor.record.tuning import Tuned
 from perfdoctor.record.wait import Speed, Wait, summed
 
 LONG_ANSWER = 256  # tokens
+Health = Literal["problem", "healthy", "unknown"]
 
 
 @dataclass
@@ -87,6 +88,7 @@ class RunSummary:
     traffic: ClientTraffic | None = None
     asked: Activity | None = None  # perfdoctor's own requests, where they stand for a user's traffic
     turned_away: int = 0
+    source: str | None = None  # the log that it shares with other runs
 
     @property
     def own_gpu_busy(self) -> list[float] | None:
@@ -179,6 +181,8 @@ class Result:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     tuning: Tuned | None = None
+    health: Health = "unknown"
+    to_collect: str | None = None  # a sentence, where the health is unknown
 
     @property
     def wait(self) -> Wait:

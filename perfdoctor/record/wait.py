@@ -5,7 +5,7 @@ from typing import Literal
 
 from perfdoctor.record.activity import Activity
 
-PARTS = ("load_s", "queue_s", "prompt_s", "reread_s", "generation_s", "unsplit_s")
+PARTS = ("load_s", "queue_s", "prompt_s", "reread_s", "generation_s", "unsplit_s", "unexplained_s")
 Verdict = Literal["normal", "slow", "fast", "unknown"]
 
 
@@ -19,6 +19,7 @@ class Wait:
     reread_s: float | None = None  # prompt work that a kept cache would have saved; not part of prompt_s
     generation_s: float | None = None
     unsplit_s: float | None = None  # of requests whose host logs their length and not their parts
+    unexplained_s: float | None = None  # between a request's lines, with no work to account for it
 
     @property
     def seconds(self) -> float:
@@ -77,6 +78,7 @@ def wait_of(activity: Activity) -> Wait:
         round(reread, 3) if prompts.count and (activity.sized or reread) else None,
         round(generations.seconds, 3) if generations.count else None,
         round(max(0.0, unsplit), 3) if activity.answers.count else None,
+        round(sum(each.seconds for each in activity.stalls.values()), 3) if activity.clocked else None,
     )
 
 

@@ -34,7 +34,7 @@ from perfdoctor.record.wait import Speed, SpeedTest, Wait
 # A key takes its value and its type from the field or property of that name, or from another as `key=attribute`.
 KEYS: dict[type, str] = {
     Result: """verdict workload runs comparisons differences findings unchecked accounts fixed ceilings
-        bench_gen_tps left_out notes tuning""",
+        bench_gen_tps left_out notes tuning health to_collect""",
     RunSummary: """name engine status reason last_lines command gen_tps gen_tps_low gen_tps_high full_gen_tps
         prompt_tps ttft_ms load_ms peak_memory_mib token_ms overhead_ms prompt_tokens gen_tokens tokens_generated
         slices cpu_per_core gpu_busy gpus_used usage python_profile facts wait speed traffic depth varied total_tps
@@ -50,7 +50,7 @@ KEYS: dict[type, str] = {
         state_cache cache_prompt top_k top_p min_p temperature repeat_penalty presence_penalty frequency_penalty
         dry_multiplier n_probs grammar other layers_offloaded layers_total buffers kv_mib graph_splits cpus_total
         ram_mib load_ms prompt_tps gen_tps requests origin host_version host_settings launcher""",
-    Wait: "requests loads load_s queue_s prompt_s reread_s generation_s unsplit_s",
+    Wait: "requests loads load_s queue_s prompt_s reread_s generation_s unsplit_s unexplained_s",
     ClientTraffic: "count failed queue_ms ttft_p50_ms ttft_p95_ms cached_share estimated gen_tps misses requests",
     Relayed: """number at seconds route status ending streamed load_ms queue_ms ttft_ms prompt_tokens cached_tokens
         cached_share estimated gen_tokens gen_tps follows shared_tokens steady_tokens miss miss_in reread_tokens

@@ -6,7 +6,7 @@ from perfdoctor.record.number import about, number
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.record.wait import PARTS
 
-LABELS = dict(zip(PARTS, ("load", "queue", "prompt", "re-read", "generation", "unsplit"), strict=True))
+LABELS = dict(zip(PARTS, ("load", "queue", "prompt", "re-read", "generation", "unsplit", "unexplained"), strict=True))
 _VERDICTS = {"normal": "is normal", "slow": "is slow", "fast": "is faster than expected"}
 
 
@@ -26,6 +26,7 @@ def parts_of(result: Result) -> list[Part]:
         "load_s": _counted(wait.loads, "load"),
         "reread_s": "which a kept cache would have saved",
         "generation_s": _counted(wait.requests, "request"),
+        "unexplained_s": "with no work to account for it",
         "unsplit_s": f"{_counted(wait.requests, 'request')}, timed only as a whole",
     }
     known = {part: seconds for part in PARTS if (seconds := getattr(wait, part))}

@@ -11,10 +11,11 @@ from perfdoctor.settings.command import Command
 from perfdoctor.settings.descriptions import LLAMA_SERVER, PYTHON, about
 from perfdoctor.settings.dialects import ollama, ollama_options
 from perfdoctor.settings.dialects.binding import STATE_CACHE, first_model
-from perfdoctor.settings.dialects.host_apps import HOST_APPS, spell_for_app
+from perfdoctor.settings.dialects.host_apps import spell_for_app
 from perfdoctor.settings.dialects.request import request_for
 from perfdoctor.settings.dialects.values import as_word
 from perfdoctor.settings.edit import with_change
+from perfdoctor.settings.hosts import NO_HOST, HostApp
 from perfdoctor.settings.parsing import shell
 from perfdoctor.settings.table import CPU_MOE, LOAD_MODE, REQUEST_PREFIX, TABLE, WRAPPER
 
@@ -43,7 +44,7 @@ def spell(
     change: Change,
     engine: EngineKind,
     flags: Collection[str] = (),
-    host_app: str | None = None,
+    app: HostApp = NO_HOST,
     origin: Mapping[str, Origin] | None = None,
 ) -> str:
     """The fix alone. Where the front end is unknown or lacks the setting, llama.cpp's own flag stands in.
@@ -52,7 +53,7 @@ def spell(
     """
     if about(engine).dialect == "options":
         return ollama.in_short(change)
-    if host_app == "ollama":
+    if app.schedules:
         return ollama.steps(change, Facts())
     settings = dict(change.settings)
     parts = [
@@ -62,19 +63,28 @@ def spell(
     wrapper = wrapper if change.wrapper is None else shell.join(change.wrapper)
     if wrapper is not None:
         parts.append(f"start it under {wrapper}" if wrapper else "start it without the numactl or taskset in front")
+    named = []
     for name, value in settings.items():
-        if host_app in HOST_APPS:
-            parts.append(spell_for_app(host_app or "", name, value) or _elsewhere(host_app or "", name, value))
-        else:
+        if app.dialect != "flags" and (own_words := spell_for_app(app, name, value)):
+            named.append(own_words)
+        elif app.dialect == "flags" or app.flags_go:
             sent = (origin or {}).get(name) == "request"
             parts.append(
                 _spell_setting(name, value, LLAMA_SERVER.kind if about(engine).source == "log" else engine, flags, sent)
             )
+        else:
+            parts.append(_elsewhere(app.title, name, value))
+    has_flags = any(part.startswith(("-", "remove -")) for part in parts)
+    return ", ".join(filter(None, (_joined(named, app.names_go), _joined(parts, app.flags_go * has_flags))))
+
+
+def _joined(parts: list[str], place: str) -> str:
+    """Return flags with blanks between them and other steps with commas, and then the place where they go."""
     text = ""
     for last, part in zip(["", *dict.fromkeys(parts)], dict.fromkeys(parts), strict=False):
         both_flags = last.startswith("-") and part.startswith("-")
         text += ("" if not last else " " if both_flags else ", ") + part
-    return text
+    return f"{text} {place}" if text and place else text
 
 
 def _line(command: Command) -> str:

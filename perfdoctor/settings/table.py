@@ -123,7 +123,7 @@ _OTHER_ROWS = (
     Setting("kv_unified_per_slot", "int", "--kv-unified-per-slot", variable="KV_UNIFIED_PER_SLOT"),
     Setting("fit", "text", "--fit -fit", variable="FIT"),
     Setting("fit_ctx", "int", "--fit-ctx -fitc", variable="FIT_CTX"),
-    Setting("draft_n_max", "int", "--spec-draft-n-max", variable="SPEC_DRAFT_N_MAX"),
+    Setting("draft_n_max", "int", "--spec-draft-n-max", variable="SPEC_DRAFT_N_MAX", ollama="draft_num_predict"),
     Setting("draft_n_min", "int", "--spec-draft-n-min", variable="SPEC_DRAFT_N_MIN"),
     Setting("draft_p_min", "float", "--spec-draft-p-min", variable="SPEC_DRAFT_P_MIN"),
     Setting("draft_gpu_layers", "int", "-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft",

@@ -13,6 +13,7 @@ from perfdoctor.record.profile import Profile
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.samples import Sample
 from perfdoctor.settings.descriptions import Description, about
+from perfdoctor.settings.hosts import HostApp, host_of
 
 Value = TypeVar("Value")
 
@@ -40,6 +41,11 @@ class Case:
     @property
     def about(self) -> Description:
         return about(self.engine)
+
+    @cached_property
+    def app(self) -> HostApp:
+        """The program that hosts the engine."""
+        return host_of(self.facts, is_fork=bool(self.log.fork))
 
     @property
     def generating(self) -> Sample | None:

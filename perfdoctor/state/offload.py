@@ -20,7 +20,7 @@ def has_gpu(case: Case) -> bool | None:
         return False
     if facts.devices or log.ollama_found_gpu:
         return True
-    if log.probe_failed or log.ollama_found_none:
+    if log.probe_failed or log.ollama_found_none or (facts.hiding_variables and not facts.backends):
         return False
     if any(name in GPU_BACKENDS for name in facts.backends):
         # A live engine lists its devices, so there a backend without one has nothing to run on.
@@ -29,7 +29,7 @@ def has_gpu(case: Case) -> bool | None:
         return False
     if facts.layers_offloaded:
         return True
-    if facts.host_app == "koboldcpp" and facts.library and facts.backends == ["CPU"]:
+    if case.app.dialect == "switches" and facts.library and facts.backends == ["CPU"]:
         return False
     # In 2023 a GPU build named itself between these lines and the feature line, which here is cut before BLAS.
     if facts.features and "BLAS" not in facts.features and log.mem_required and log.untyped_cache:

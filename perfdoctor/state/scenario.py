@@ -66,17 +66,13 @@ def placement_is_known(case: Case) -> bool:
 def is_benchmark_of_the_cpu(case: Case) -> bool:
     """Return whether llama-bench has named its backends, and none is a GPU's."""
     backends = set(case.facts.backends)
-    return is_benchmark(case) and bool(backends) and backends <= {"CPU", "BLAS"}
-
-
-def is_benchmark(case: Case) -> bool:
-    return case.facts.host_app == "llama-bench"
+    return case.app.is_benchmark and bool(backends) and backends <= {"CPU", "BLAS"}
 
 
 def _settings_place_it(case: Case) -> bool:
     """Return whether the layers are given by hand, and every override is one that can be followed."""
     facts = case.facts
-    is_by_hand = facts.gpu_layers is not None and (facts.gpu_layers != ALL or is_benchmark(case))
+    is_by_hand = facts.gpu_layers is not None and (facts.gpu_layers != ALL or case.app.is_benchmark)
     is_readable = rules_in(facts.override_tensor or "") is not None and "--n-cpu-ffn" not in facts.other
     has_rule = facts.n_cpu_moe or facts.override_tensor or not has_override(case)
     return bool(is_by_hand and has_gpu(case) and _layer_count_is_known(case) and is_readable and has_rule)
@@ -135,7 +131,7 @@ def _setup(case: Case, hardware: Hardware) -> Setup:
         or any(timing.drafted for timing in facts.timings)
         or bool(case.run.draft_acceptance),
         is_lean=case.about.is_binary and ((hardware.build or 0) >= _FIRST_LEAN_BUILD or LOAD_MODE[0] in facts.flags),
-        is_serving=not is_benchmark(case),
+        is_serving=not case.app.is_benchmark,
     )
 
 

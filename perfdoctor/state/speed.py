@@ -11,7 +11,7 @@ from perfdoctor.record.range import Range
 from perfdoctor.record.wait import Speed, SpeedTest, Verdict
 from perfdoctor.state.cards import on_cpu_alone
 from perfdoctor.state.case import Case, once_a_case
-from perfdoctor.state.scenario import is_benchmark, is_benchmark_of_the_cpu, placement_is_known, scenario_of
+from perfdoctor.state.scenario import is_benchmark_of_the_cpu, placement_is_known, scenario_of
 
 _FEWEST_TOKENS = 16
 _FEWEST_PROMPT_TOKENS = 64  # a shorter prompt's time is mostly that of starting
@@ -56,8 +56,8 @@ def generation_of(case: Case) -> Stretch:
         deepest = (facts.n_ctx or depth) if case.watched else depth
         is_alone = len(run.clients) <= 1 and not (run.traffic and facts.activity and facts.activity.together.count)
         return Stretch(1, depth, max(depth, deepest), 1 / run.gen_tps if is_alone and not run.batches else None)
-    answers = _logged(case, "generation")
-    if is_benchmark(case):
+    answers = logged_parts(case, "generation")
+    if case.app.is_benchmark:
         answers = _main_test(answers, facts.gen_tps)
     tokens = sum(each.tokens for each in answers)
     depth = sum(each.tokens * (each.depth + each.tokens / 2) for each in answers) / tokens if tokens else 0
@@ -76,8 +76,8 @@ def prompts_of(case: Case) -> list[Stretch]:
         tokens = run.prompt_tokens - depth
         return [Stretch(tokens, depth, depth, tokens / run.prompt_tps if tokens >= _FEWEST_PROMPT_TOKENS else None)]
     were_together = facts.activity and facts.activity.together.count
-    prompts = [] if run.gen_tps or were_together else _logged(case, "prompt")
-    if is_benchmark(case) and prompts:
+    prompts = [] if run.gen_tps or were_together else logged_parts(case, "prompt")
+    if case.app.is_benchmark and prompts:
         return _main_test(prompts, facts.prompt_tps)
     # The first request also waits for weights to be read from disk, and for kernels to be compiled.
     prompts = prompts[1:] if prompts and prompts[0].tokens < _LONG_PROMPT else prompts
@@ -90,7 +90,7 @@ def _what_is_lacking(case: Case) -> str | None:
         return "the log does not show where the weights lie"
     scenario = scenario_of(case)
     shape = scenario.shape
-    if is_benchmark(case) and "RPC" in case.facts.backends and (case.facts.build or 0) >= _RPC_ONLY_IF_USED:
+    if case.app.is_benchmark and "RPC" in case.facts.backends and (case.facts.build or 0) >= _RPC_ONLY_IF_USED:
         return "part of the model lies on another machine"
     if shape.basis == "assumed" or not (shape.active_is_known or shape.is_mixture):
         return "the log does not show how much of the model a token reads"
@@ -123,9 +123,9 @@ def _judged(
 def _tests(case: Case, scenario: Scenario) -> list[SpeedTest]:
     """Return each length that llama-bench tested, judged by itself."""
     tests = []
-    parts: tuple[Literal["prompt", "generation"], ...] = ("prompt", "generation") if is_benchmark(case) else ()
+    parts: tuple[Literal["prompt", "generation"], ...] = ("prompt", "generation") if case.app.is_benchmark else ()
     for part in parts:
-        for test in _by_length(_logged(case, part))[:_MOST_JUDGED]:
+        for test in _by_length(logged_parts(case, part))[:_MOST_JUDGED]:
             seconds = test.seconds or 0.0
             middle = test.depth + test.tokens / 2
             judged = test if part == "prompt" else Stretch(1, middle, middle, seconds / test.tokens)
@@ -150,14 +150,14 @@ def _main_test(tests: list[Stretch], rate: float | None) -> list[Stretch]:
     return by_distance[:1]
 
 
-def _logged(case: Case, part: Literal["prompt", "generation"]) -> list[Stretch]:
+def logged_parts(case: Case, part: Literal["prompt", "generation"]) -> list[Stretch]:
     """Return that part of each logged request. Without a prompt's whole length, all earlier ones may precede it."""
     facts = case.facts
     tested_depth = facts.other.get("n_depth")
     stretches, before = [], 0
     for timing in facts.timings:
         read = timing.prompt_tokens or 0
-        if is_benchmark(case) or isinstance(tested_depth, int):
+        if case.app.is_benchmark or isinstance(tested_depth, int):
             least = most = tested_depth if isinstance(tested_depth, int) else 0
         else:
             least = max((timing.request_tokens or read) - read, 0)

@@ -15,8 +15,8 @@ def activity_of(case: Case) -> Activity | None:
 
 def same_log(case: Case) -> list[RunSummary]:
     """This run and the other loads of its log."""
-    log, numbered, _ = case.run.name.rpartition("#")
-    return [case.run, *(peer for peer in case.peers if numbered and peer.name.rpartition("#")[0] == log)]
+    source = case.run.source
+    return [case.run, *(peer for peer in case.peers if source and peer.source == source)]
 
 
 def whole_log(case: Case) -> Activity:

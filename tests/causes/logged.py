@@ -38,7 +38,7 @@ def flagged(cause, case):
     found = answer(cause, case)
     assert isinstance(found, Suspicion), found
     assert found.status in ("likely", "possible")
-    assert found.evidence and 0 < found.cost <= 1
+    assert found.evidence and 0 < found.weight <= 1
     return found
 
 

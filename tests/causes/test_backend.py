@@ -116,7 +116,7 @@ def test_wrong_gpu_goes_by_where_the_weights_are():
     shared = pasted(both, offloaded(33, Vulkan0=2000, Vulkan1=2000))
     assert tried(flagged("wrong-gpu", shared)) == [{"GGML_VK_VISIBLE_DEVICES": "1"}]
     assert quiet("wrong-gpu", pasted(both, offloaded(33, Vulkan1=4000)))
-    assert "-lv 4" in lacks("wrong-gpu", pasted(both))
+    assert "the whole load" in lacks("wrong-gpu", pasted(both))
 
 
 def test_wrong_gpu_and_an_only_gpu():
@@ -135,7 +135,7 @@ def test_backend_choice_needs_a_comparison_on_the_same_card():
     fast = pasted(cuda(), WHOLE, rates(2000, 80))
     slow = pasted(vulkan(("NVIDIA GeForce RTX 4070", 0)), offloaded(33, Vulkan0=4400), rates(1900, 40))
     other_card = pasted(vulkan(RADEON), offloaded(33, Vulkan0=4400), rates(1900, 40))
-    assert flagged("backend-choice", against(slow, fast)).cost == pytest.approx(0.5)
+    assert flagged("backend-choice", against(slow, fast)).weight == pytest.approx(0.5)
     assert all(quiet("backend-choice", case) for case in (slow, against(fast, slow), against(other_card, fast)))
 
 
@@ -149,19 +149,19 @@ def test_blas_backend_matters_only_with_weights_in_ram():
     flagged("blas-backend", pasted(cuda(), offloaded(12, CPU=3000, CUDA0=1600), **both))
     assert quiet("blas-backend", pasted(HEALTHY, **both))
     assert quiet("blas-backend", pasted(offloaded(12, CPU=3000, Metal=1600), backends=["Metal", "BLAS"]))
-    assert "-lv 4" in lacks("blas-backend", pasted(cuda(), **both))
+    assert "the whole load" in lacks("blas-backend", pasted(cuda(), **both))
 
 
 def test_no_matrix_cores_only_on_a_card_that_should_have_them():
     flagged("no-matrix-cores", pasted(vulkan(RADEON, cores="none")))
     warning = "The following devices will have suboptimal performance due to a lack of tensor cores:"
-    assert "FORCE_MMQ" in flagged("no-matrix-cores", pasted(cuda(capability="7.5"), warning)).advice
+    assert "FORCE_MMQ" in flagged("no-matrix-cores", pasted(cuda(capability="7.5"), warning)).rebuild
     assert quiet("no-matrix-cores", pasted(vulkan(("AMD Radeon RX 580", 0), cores="none")))
 
 
 def test_jit_first_run_goes_by_the_cards_generation():
     features = "system_info: n_threads = 8 / 16 | CUDA : ARCHS = 610,860 | USE_GRAPHS = 1 | CPU : AVX2 = 1 |"
-    assert "ARCHITECTURES=120" in flagged("jit-first-run", pasted(cuda(capability="12.0"), features)).advice
+    assert "ARCHITECTURES=120" in flagged("jit-first-run", pasted(cuda(capability="12.0"), features)).rebuild
     assert quiet("jit-first-run", pasted(cuda(capability="8.9"), features))
     flagged("jit-first-run", live(features, gpus=[Gpu("nvidia", architecture="9.0")]))
 
@@ -185,5 +185,5 @@ def test_wrong_gpu_when_buffers_are_named_after_the_card():
 
 def test_blas_backend_against_a_build_without_it():
     slow, fast = pasted(rates(40, 8), backends=["BLAS", "CPU"]), pasted(rates(160, 8), backends=["CPU"])
-    assert flagged("blas-backend", against(slow, fast)).cost == pytest.approx(0.75)
+    assert flagged("blas-backend", against(slow, fast)).weight == pytest.approx(0.75)
     assert quiet("blas-backend", slow)

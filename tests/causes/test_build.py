@@ -1,5 +1,6 @@
 import pytest
 
+from perfdoctor.analysis.findings import find
 from perfdoctor.causes.cause import Lacks
 from tests.causes.scripted import ON_GPU, judge, live, machine, modern, pasted
 from tests.logs.served import accused, finding
@@ -21,7 +22,7 @@ M2 = machine(system="macos", machine="arm64", cpu_name="Apple M2")
 def test_a_build_without_vectors(case):
     found = judge("no-simd-build", case)
     assert found.status == "likely"
-    assert "-DGGML_NATIVE=on" in found.advice
+    assert "-DGGML_NATIVE=on" in found.rebuild
     assert "CUDA" not in found.advice
 
 
@@ -46,14 +47,15 @@ def test_a_cut_feature_line_is_asked_for():
 
 
 def test_a_host_app_is_updated_not_rebuilt():
-    assert "ollama" in judge("no-simd-build", pasted(host_app="ollama", **modern())).advice
+    assert find([pasted(host_app="ollama", **modern())])[0][0].fix.startswith("Update Ollama")
 
 
 def test_a_cpu_without_avx():
     noticed = 'msg="CPU does not have vector extensions"'
     assert judge("cpu-lacks-avx", pasted(noticed)).evidence == [noticed]
     assert (
-        judge("cpu-lacks-avx", pasted("CPU does not have minimum vector extensions, GPU inference disabled")).cost > 0.9
+        judge("cpu-lacks-avx", pasted("CPU does not have minimum vector extensions, GPU inference disabled")).weight
+        > 0.9
     )
     assert judge("cpu-lacks-avx", live(host=machine(cpu_flags=["sse3"]))).status == "likely"
     assert judge("cpu-lacks-avx", pasted(noticed, features={"NEON": 1})) is None
@@ -100,7 +102,7 @@ def test_debug_builds(case, status):
 def test_a_faster_version_is_named():
     found = judge("version-skew", pasted(build=3900, gen_tps=40.0, peers=[pasted(build=3500, gen_tps=60.0)]))
     assert found.summary == "build 3900 is slower than build 3500"
-    assert found.cost == pytest.approx(1 / 3)
+    assert found.weight == pytest.approx(1 / 3)
 
 
 @pytest.mark.parametrize(

@@ -67,12 +67,12 @@ def test_nothing_is_folded_under_a_hint_or_in_a_circle():
 
 def test_confirmed_leads_and_what_is_cleared_trails():
     rows = [("harmless", 0.0), ("ruled-out", 0.9), ("possible", 0.1), ("likely", 0.8), ("confirmed", 0.05)]
-    findings = [Finding(status, "run", status, cost=cost) for status, cost in rows]
+    findings = [Finding(status, "run", status, weight=cost) for status, cost in rows]
     assert ranked(findings) == findings[::-1]
 
 
 def test_a_consequence_stands_alone_once_its_root_is_ruled_out():
-    root, leaf = Finding("root", "run", "likely", cost=0.9), Finding("leaf", "run", "likely", cost=0.1, root="root")
+    root, leaf = Finding("root", "run", "likely", weight=0.9), Finding("leaf", "run", "likely", weight=0.1, root="root")
     assert order(ranked([replace(root, status="ruled-out"), leaf])) == [("leaf", None), ("root", None)]
 
 

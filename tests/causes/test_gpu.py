@@ -28,7 +28,7 @@ ON_VULKAN = (vulkan(("AMD Radeon RX 6700 XT", 0)), offloaded(33, Vulkan0=4400))
 
 def test_flash_attention_is_blamed_only_by_a_comparison():
     on, off = pasted(ROCM, rates(900, 30), flash_attn=True), pasted(ROCM, rates(900, 50), flash_attn=False)
-    assert flagged("fa-slower-on-backend", against(on, off)).cost == pytest.approx(0.4)
+    assert flagged("fa-slower-on-backend", against(on, off)).weight == pytest.approx(0.4)
     assert "with it off" in lacks("fa-slower-on-backend", on)
 
 

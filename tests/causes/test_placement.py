@@ -164,7 +164,7 @@ def test_fa_kv_quant_cpu_look_alikes(log):
 
 def test_op_unsupported_on_gpu():
     refused = pasted(offloaded(33, CPU_Mapped=14000, CUDA0=1.1))
-    assert flagged("op-unsupported-on-gpu", refused).cost > 0.8 and quiet("cpu-pinned-tensors", refused)
+    assert flagged("op-unsupported-on-gpu", refused).weight > 0.8 and quiet("cpu-pinned-tensors", refused)
     flagged(
         "op-unsupported-on-gpu", pasted(WHOLE, "sched_reserve: fused Gated Delta Net not supported, set to disabled")
     )
@@ -213,5 +213,5 @@ def test_fa_kv_quant_cpu_believes_a_comparison_over_the_types():
     def run(values, prompt_rate):
         return pasted(WHOLE, cache("q8_0", values, CUDA0=200), rates(prompt_rate, 50))
 
-    assert flagged("fa-kv-quant-cpu", against(run("q4_0", 150), run("q8_0", 1500))).cost == pytest.approx(0.9)
+    assert flagged("fa-kv-quant-cpu", against(run("q4_0", 150), run("q8_0", 1500))).weight == pytest.approx(0.9)
     assert quiet("fa-kv-quant-cpu", against(run("q4_0", 1490), run("q8_0", 1500)))

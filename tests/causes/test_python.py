@@ -30,12 +30,12 @@ def test_logits_all_look_alikes():
 def test_overhead_is_the_gap_between_the_clocks_traced_to_a_function():
     found = judge("python-overhead", live(engine="python", run={"overhead_ms": 4.0, "python_profile": PROFILE}))
     assert found.summary == "4.0 ms a token outside llama.cpp, most of it in detokenize"
-    assert found.cost == pytest.approx(0.4)
+    assert found.weight == pytest.approx(0.4)
     assert any(PROFILE.hottest in line for line in found.evidence)
 
 
 def test_a_binding_without_timers_is_judged_by_its_profile():
-    assert judge("python-overhead", live(engine="python", run={"python_profile": PROFILE})).cost == pytest.approx(0.4)
+    assert judge("python-overhead", live(engine="python", run={"python_profile": PROFILE})).weight == pytest.approx(0.4)
 
 
 def test_overhead_never_exceeds_the_token():
@@ -48,7 +48,7 @@ def test_small_or_native_overhead_is_not_pythons():
 
 
 def test_time_in_no_timer_depends_on_the_program():
-    assert judge("python-overhead", pasted(front_end="python", timings=GAP)).cost == pytest.approx(0.5)
+    assert judge("python-overhead", pasted(front_end="python", timings=GAP)).weight == pytest.approx(0.5)
     assert judge("python-overhead", pasted(load_ms=500.2, timings=GAP)).status == "possible"
     assert isinstance(judge("python-overhead", pasted(timings=GAP)), Lacks)
     assert judge("python-overhead", pasted("main: interactive mode on.", timings=GAP)) is None

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import pytest
-from tests.causes.evidence.test_offload import GPU_CAUSES
 
 from perfdoctor.state.offload import has_gpu
 from perfdoctor.state.weights import cpu_share
 from tests.causes.logged import flagged, live, pasted, quiet
+from tests.state.test_offload import GPU_CAUSES
 
 
 def recorded(name):

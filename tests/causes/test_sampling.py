@@ -12,7 +12,7 @@ def timed(ms_a_token, prompt_runs=0):
 
 def test_slow_sampling_gives_the_delivered_rate():
     found = judge("slow-sampling", pasted(**timed(40)))
-    assert found.cost == pytest.approx(0.8)
+    assert found.weight == pytest.approx(0.8)
     assert "at most 20.0 delivered" in found.summary
     assert found.settle
 
@@ -77,4 +77,4 @@ def test_a_penalty_is_not_blamed_for_a_grammars_time():
 def test_two_logs_that_differ_in_a_penalty_show_its_cost():
     without = pasted(name="neutral", repeat_penalty=1.0, gen_tps=200.0)
     found = judge("penalty-samplers", pasted(repeat_penalty=1.1, gen_tps=150.0, peers=[without]))
-    assert (found.status, found.cost) == ("likely", pytest.approx(0.25))
+    assert (found.status, found.weight) == ("likely", pytest.approx(0.25))

@@ -89,7 +89,7 @@ def test_churn_is_counted_on_a_live_run():
     found = judge("thread-churn", live(n_threads=2, graph_splits=98, sample={"threads_created": 48_000}))
     assert (found.status, settings(found)) == ("likely", [{"n_threads": 1}])
     assert "48 new threads" in found.summary
-    assert "not measured" in found.advice
+    assert "not measured" in found.rebuild
 
 
 def test_a_count_of_no_new_threads_overrules_the_feature_line():

@@ -12,6 +12,7 @@ from perfdoctor.record.host import Gpu, Host
 from perfdoctor.record.recording import Answer, Recording, Run, Slice
 from perfdoctor.record.samples import GpuSample, Sample
 from perfdoctor.record.store import latest_folder, open_recording
+from perfdoctor.reports.terminal.findings import Detail
 from perfdoctor.reports.terminal.runs import runs_table
 
 TRUTH = {"llama-server": 99, "llama-server-2": 55}
@@ -42,7 +43,12 @@ def sampled(period=1.0, opened=()):
 
 
 def gpu_column(result):
-    return [str(cell) for column in runs_table(result).columns if column.header == "GPU" for cell in column.cells]
+    return [
+        str(cell)
+        for column in runs_table(result, Detail.USUAL).columns
+        if column.header == "GPU"
+        for cell in column.cells
+    ]
 
 
 @pytest.mark.parametrize("schedule", [(), ("--one-at-a-time",)])

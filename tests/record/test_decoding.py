@@ -12,10 +12,10 @@ CUT = "token: 模".encode()[:-1] + b"\n"
 
 
 def text_of(*blocks):
-    return "".join(decoded(blocks, "run.log"))
+    return "".join(decoded(iter(blocks)))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_ordinary_files_read_alike_when_they_start_with_ascii(encoding):
     data = (ASCII + ROW + ASCII).encode(encoding)
     assert text_of(*(data[at : at + 1024] for at in range(0, len(data), 1024))) == ASCII + ROW + ASCII
@@ -26,12 +26,12 @@ def test_a_token_cut_inside_a_character_spoils_no_other_line():
     assert text_of(ASCII.encode() + CUT, ROW.encode()).endswith(ROW)
 
 
-def test_bytes_that_are_no_text_are_refused():
-    with pytest.raises(UserError, match=r"run\.log is not text.*save it as UTF-8"):
-        text_of(random.Random(0).randbytes(5000))
+def test_a_code_page_spoils_only_its_own_characters():
+    assert text_of(ROW.encode("cp1252")) == ROW.replace("±", "\ufffd").replace("µ", "\ufffd")
 
 
-def test_a_config_in_utf16_without_a_mark_is_refused(tmp_path):
-    (tmp_path / "c").write_bytes('{"models": []}'.encode("utf-16-le"))
+@pytest.mark.parametrize("data", ['{"model": "Łukasz.gguf"}'.encode("cp1250"), random.Random(0).randbytes(5000)])
+def test_a_config_that_would_have_to_be_guessed_at_is_refused(tmp_path, data):
+    (tmp_path / "c").write_bytes(data)
     with pytest.raises(UserError, match="save it as UTF-8"):
         read_text(tmp_path / "c", "config")

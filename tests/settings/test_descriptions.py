@@ -12,19 +12,20 @@ from perfdoctor.record.facts import EngineKind
 from perfdoctor.settings import descriptions
 from perfdoctor.settings.edit import with_change
 from perfdoctor.settings.effective import facts_of
+from perfdoctor.settings.hosts import HOSTS
 from perfdoctor.settings.parsing import config, line
 from perfdoctor.settings.render import render
 
 SOURCE = Path(perfdoctor.__file__).parent
-# "log" is also where a fact came from, and a source. "ollama" is also a log's host_app.
-NAMES = set(get_args(EngineKind)) - {"log", "ollama"}
+# "log" is also where a fact came from, and a source.
+NAMES = {*get_args(EngineKind), *(host.name for host in HOSTS)} - {"log"}
 
 
 def test_every_kind_is_described():
     assert [each.kind for each in descriptions.DESCRIPTIONS] == list(get_args(EngineKind))
 
 
-def test_only_log_rules_test_an_engines_name():
+def test_only_log_rules_test_the_name_of_an_engine_or_a_host():
     def names_in(node):
         return {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)} & NAMES
 
@@ -35,7 +36,9 @@ def test_only_log_rules_test_an_engines_name():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Compare | ast.MatchValue) and names_in(node)
     }
-    assert testing == set()
+    # These read a word that the user typed, which is the program's name there.
+    typed = ("engines/ollama/lookup.py", "reports/privacy/commands.py", "watch/target.py")
+    assert {place for place in testing if not place.replace("\\", "/").startswith(typed)} == set()
 
 
 def test_a_new_front_end_takes_one_description_and_one_adapter(monkeypatch):

@@ -16,6 +16,7 @@ from perfdoctor.settings.edit import (
     without_workload,
 )
 from perfdoctor.settings.effective import facts_of
+from perfdoctor.settings.hosts import host_named
 from perfdoctor.settings.parsing.line import parse_run
 from perfdoctor.settings.render import render, spell
 from perfdoctor.settings.table import TABLE
@@ -145,11 +146,14 @@ def test_flags_are_found_under_any_spelling():
         ({"n_probs": 0}, "llama-server", None, "leave n_probs and logprobs out of each request"),
         ({"n_threads": None}, "log", "ollama", "remove num_thread from the request's options, and from the Modelfile"),
         ({"gpu_layers": 20}, "log", "koboldcpp", "--gpulayers 20"),
-        ({"mlock": False}, "log", "lm-studio", 'turn "Keep Model in Memory" off'),
+        ({"mlock": False}, "log", "lm-studio", 'turn "Keep Model in Memory" off in the model\'s load settings'),
+        ({"n_ctx": 8192, "mmap": False}, "log", "localai", "context_size: 8192, mmap: false in the model's YAML file"),
+        ({"n_cpu_moe": 4}, "log", "text-generation-webui", "--n-cpu-moe 4 under extra-flags in the web UI's Model tab"),
+        ({"n_threads": 4}, "log", "lemonade", "-t 4 in Lemonade's --llamacpp-args"),
     ],
 )
 def test_a_fix_is_spelt_for_its_front_end(settings, engine, app, expected):
-    assert spell(Change(settings), engine, host_app=app) == expected
+    assert spell(Change(settings), engine, app=host_named(app)) == expected
 
 
 def test_request_fields_in_each_dialect():

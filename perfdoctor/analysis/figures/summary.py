@@ -27,6 +27,7 @@ def summarise(recording: Recording, run: Run) -> RunSummary:
         line=run.line,
         varied=run.varied,
         turned_away=run.turned_away,
+        source=run.source or run.name.rpartition("#")[0] or None,  # older recordings name such runs FILE#2
     )
     slices = [piece for piece in recording.slices if piece.run == run.name]
     compared = [piece for piece in slices if piece.stage == "compare" and piece.kind != "warmup"]

@@ -9,6 +9,7 @@ from perfdoctor.record.recording import Recording, Run, Slice
 from perfdoctor.record.result import RunSummary
 from perfdoctor.record.wait import Wait, wait_of
 from perfdoctor.settings.descriptions import about
+from perfdoctor.settings.hosts import host_of
 
 
 def with_activity(run: Run) -> Facts:
@@ -28,7 +29,7 @@ def wait_in(recording: Recording, run: Run, summary: RunSummary, slices: list[Sl
     if facts.activity and (facts.activity.requests or not slices):
         return wait_of(facts.activity)
     answers = [answer for piece in slices for answer in piece.answers if answer.times]
-    wait = Wait(len(answers) or facts.requests * (facts.host_app != "llama-bench") or None, len(run.loads) or None)
+    wait = Wait(len(answers) or facts.requests * (not host_of(facts).is_benchmark) or None, len(run.loads) or None)
     wait.load_s = loading
     if answers:
         wait.prompt_s = round(sum(answer.times[0] for answer in answers), 3)

@@ -1,8 +1,9 @@
-"""perfdoctor's own rounds as the tallies that a log gives, so that one cause serves both."""
+"""perfdoctor's own rounds as the events that a log gives, so that one cause serves both."""
 
 from perfdoctor.analysis.rounds.one_round import answered, end_of, first_at, queue_seconds, tokens_read
 from perfdoctor.logs.rules import signs_in
 from perfdoctor.record.activity import Activity, Reread, Tally
+from perfdoctor.record.events import Request, count_cut, count_queue, count_request
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import RoundRequest, Run, Slice
 
@@ -32,37 +33,42 @@ def activity_in(run: Run, profile: Profile | None, slices: list[Slice]) -> Activ
 def _add_requests(activity: Activity, requests: list[RoundRequest], lost: Reread) -> None:
     waits = [queue_seconds(each, requests) for each in requests]
     served = [(each.at + wait, end_of(each)) for each, wait in zip(requests, waits, strict=True)]
-    for request, wait, (began, ended) in zip(requests, waits, served, strict=True):
-        answer, first = request.answer, first_at(request)
+    for asked, wait, (began, ended) in zip(requests, waits, served, strict=True):
+        answer, first = asked.answer, first_at(asked)
         activity.placed += 1
-        activity.prompts.add(first - began, tokens_read(answer))
-        activity.generations.add(ended - first, answer.gen_tokens)
-        activity.cached_tokens += answer.cached_tokens or 0
         activity.longest_prompt = max(activity.longest_prompt, answer.prompt_tokens or 0)
         if wait:
-            activity.queued.add(wait)
-            ahead = sum(request.at < end <= began + 1e-9 for _, end in served) or 1
-            activity.longest_line = max(activity.longest_line, min(ahead, len({r.client for r in requests}) - 1))
+            ahead = sum(asked.at < end <= began + 1e-9 for _, end in served) or 1
+            count_queue(activity, wait, min(ahead, len({each.client for each in requests}) - 1))
         middle = (first + ended) / 2
         activity.most_at_once = max(activity.most_at_once, sum(start <= middle <= end for start, end in served))
         company = sum(max(0.0, min(ended, end) - max(first, start)) for start, end in served) - (ended - first)
-        tally = activity.together if company > _OVERLAP * (ended - first) else activity.alone
-        tally.add(ended - first, sum(answer.tokens[1:]))
-        _add_rereads(activity, request, first - began, lost)
+        request = Request(
+            prompt_s=first - began,
+            read=tokens_read(answer),
+            whole=answer.prompt_tokens if answer.cached_tokens is not None else None,
+            rereads=_rereads(asked, first - began, lost),
+            generation_s=ended - first,
+            generated=answer.gen_tokens,
+            timed_tokens=sum(answer.tokens[1:]),
+            at_once=2 if company > _OVERLAP * (ended - first) else 1,
+        )
+        count_request(activity, request)
 
 
-def _add_rereads(activity: Activity, request: RoundRequest, seconds: float, lost: Reread) -> None:
+def _rereads(request: RoundRequest, seconds: float, lost: Reread) -> dict[Reread, Tally]:
     whole, cached = request.answer.prompt_tokens, request.answer.cached_tokens
     if not whole or cached is None:
-        return
-    activity.sized += 1
+        return {}
     missed: dict[Reread, float] = {
         lost: request.shared * whole - cached,
         "changed": request.steady * whole - max(cached, request.shared * whole),
     }
-    for why, tokens in missed.items():
-        if tokens > max(_LEAST_MISSED, _SHARE_MISSED * request.steady * whole):
-            activity.rereads.setdefault(why, Tally()).add(seconds * tokens / max(1, whole - cached), round(tokens))
+    return {
+        why: Tally(1, seconds * tokens / max(1, whole - cached), round(tokens))
+        for why, tokens in missed.items()
+        if tokens > max(_LEAST_MISSED, _SHARE_MISSED * request.steady * whole)
+    }
 
 
 def _add_cuts(activity: Activity, requests: list[RoundRequest], profile: Profile) -> None:
@@ -71,9 +77,8 @@ def _add_cuts(activity: Activity, requests: list[RoundRequest], profile: Profile
     if not cut:
         return
     unsent = sum(profile.turns - each.turn for each in cut if not each.answer.times and not profile.calls)
-    activity.cut.add(count=len(cut) + unsent)
     opening = max((each.answer.prompt_tokens or 0 for each in requests if each.turn == 1), default=0)
     opening = max(opening, profile.system_tokens + profile.depth + profile.prompt_tokens)
     grown = opening + (profile.turns - 1) * (profile.prompt_tokens + profile.gen_tokens + _TEMPLATE_TOKENS)
     longest = max((call.prompt_tokens for call in profile.calls), default=grown)
-    activity.longest_prompt = max(activity.longest_prompt, longest)
+    count_cut(activity, longest, count=len(cut) + unsent)

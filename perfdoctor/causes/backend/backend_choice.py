@@ -13,6 +13,8 @@ def detect(case: Case) -> Suspicion | None:
     if not ours or only_software(case):
         return None
     named = " and ".join(sorted(ours))
+    if refused := _cuda_refused(case, ours):
+        return refused
     rivals = [peer for peer in case.peers if _other_backend(case, Case(peer), ours)]
     ahead = leads(case, rivals, "gen_tps", 1.15) or leads(case, rivals, "prompt_tps", 1.3)
     used = devices_in_use(case)
@@ -34,6 +36,20 @@ def detect(case: Case) -> Suspicion | None:
     return None
 
 
+def _cuda_refused(case: Case, ours: set[str]) -> Suspicion | None:
+    too_old = [line for reasons, line in case.log.probe_failed if "old-driver" in reasons]
+    if not too_old or ours != {"Vulkan"}:
+        return None
+    needed = case.log.driver_needed[:1]
+    return Suspicion(
+        "likely",
+        "The NVIDIA driver is too old for this build's CUDA, so the card runs on Vulkan",
+        too_old[:1] + [line for _, line in needed],
+        0.2,
+        advice="Update the NVIDIA driver" + "".join(f" to {version} or newer" for version, _ in needed),
+    )
+
+
 def _other_backend(case: Case, peer: Case, ours: set[str]) -> bool:
     theirs = gpu_backends(peer) - {"RPC"}
     if not theirs or theirs & ours:
@@ -53,7 +69,8 @@ CAUSE = Cause(
     title="Another backend is faster on this card",
     explanation="Most cards can be driven by two or three backends, each with kernels of its own. Which is ahead "
     "depends on the card, the model and the runtime's version, and the gap can be severalfold.",
-    signs="Only a comparison: another run of the same model and settings is clearly faster on a different backend.",
+    signs="Another run of the same model and settings that is clearly faster on a different backend; an NVIDIA card "
+    "on Vulkan because its driver is too old for CUDA.",
     look_alikes="No backend wins everywhere, so none is suspected by its name. Runs on different cards prove nothing.",
     remedy="Compare Vulkan with ROCm, SYCL or CUDA, and keep the runtime up to date.",
     detect=detect,

@@ -1,49 +1,43 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.smi import listed_on_gpu_mib, used_and_total
 from perfdoctor.state.case import Case
-from perfdoctor.state.lines import layer_lines, weight_lines
-from perfdoctor.state.offload import asked_for_no_layers, cpu_mib, gpu_buffers, has_gpu
+from perfdoctor.state.cost import cost_of_idle_gpu
+from perfdoctor.state.gpu import gpu_state
+from perfdoctor.state.offload import gpu_buffers, has_gpu
+
+_SUMMARIES = {
+    "library-failed": "The GPU backend's library failed to load",
+    "runner-without-library": "Ollama found a GPU, but its runner loaded no GPU library",
+    "package-without-library": "This is a GPU package, but only its CPU backend loaded",
+    "only-cpu-library": "Only the CPU backend loaded: the GPU's library is absent, or lacks one that it needs",
+}
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     if case.host and case.host.has_no_gpu:
         return _cpu_library(case)
-    return gpu_library_missing(case) or _cpu_library(case) or _card_stays_empty(case) or _ollama_on_cpu(case)
+    return _gpu_library(case) or _cpu_library(case) or _card_stays_empty(case) or _ollama_on_cpu(case)
 
 
-def gpu_library_missing(case: Case) -> Suspicion | None:
-    if gpu_buffers(case) or case.log.gpu_loaded or case.log.backend_failed or asked_for_no_layers(case):
+def _gpu_library(case: Case) -> Suspicion | None:
+    gpu = gpu_state(case)
+    if not gpu.lacks_library:
         return None
-    if failed := case.log.gpu_library_failed:
-        return Suspicion("likely", "The GPU backend's library failed to load", failed[:2], 0.85, advice=_advice(case))
-    only_cpu = case.log.cpu_loaded[:1]
-    if case.log.ollama_no_room and not case.facts.layers_offloaded:
-        return None
-    planned = layer_lines(case) if _is_ollama(case) and case.facts.layers_offloaded else []
-    if found := case.log.ollama_found_gpu[:1] or planned:
-        signs = case.log.bare_runner[:1] + only_cpu + case.log.no_gpu_runner[:1]
-        if not case.log.ollama_found_none and (case.log.bare_runner or has_gpu(case) is False):
-            summary = "Ollama found a GPU, but its runner loaded no GPU library"
-            return Suspicion("likely", summary, found + signs + weight_lines(case)[:1], 0.85, advice=_advice(case))
-    if has_gpu(case) or case.log.cpu_package or _is_ollama(case):
-        return None
-    warned = case.log.cannot_offload[:1]
-    if case.log.gpu_package and (warned or cpu_mib(case)):
-        summary = "This is a GPU package, but only its CPU backend loaded"
-        return Suspicion("likely", summary, only_cpu + warned, 0.85, advice=_advice(case))
-    if only_cpu and warned and not case.host:
-        summary = "Only the CPU backend loaded: the GPU's library is absent, or lacks one that it needs"
-        settle = "whether a ggml-cuda, ggml-hip or ggml-vulkan library lies beside the program"
-        return Suspicion("possible", summary, only_cpu + warned, 0.85, advice=_advice(case), settle=settle)
-    return None
+    found = Suspicion("likely", _SUMMARIES[gpu.status], gpu.lines, cost_of_idle_gpu(case) or 0.85, advice=_advice(case))
+    if gpu.status == "only-cpu-library":
+        found.status = "possible"
+        found.settle = "whether a ggml-cuda, ggml-hip or ggml-vulkan library lies beside the program"
+    return found
 
 
 def _cpu_library(case: Case) -> Suspicion | None:
     if case.log.cpu_loaded or gpu_buffers(case):
         return None
     failed = case.log.cpu_library_failed[:2]
-    # An ARM Mac's runner is linked in, and its feature line is not bare.
+    # A Mac's runner has its CPU code linked in, so there a short feature line shows no missing library.
     bare = case.log.bare_runner[:1] + case.log.none_loaded[:1]
+    if case.facts.platform == "macos" and not case.log.none_loaded:
+        return None
     if not bare and (not failed or case.facts.features.get("AVX")):
         return None
     summary = "No backend library loaded, so it runs on the plainest CPU code"
@@ -65,7 +59,7 @@ def _ollama_on_cpu(case: Case) -> Suspicion | Lacks | None:
     log = case.log
     none_found = log.ollama_found_none and not log.only_cpu_runners
     explained = log.gpu_loaded or none_found or log.ollama_no_room or log.probe_failed or log.backend_failed
-    if not _is_ollama(case) or explained or log.igpu_dropped:
+    if not case.app.schedules or explained or log.igpu_dropped:
         return None
     signs = case.log.no_gpu_runner[:1] or (case.log.cpu_loaded[:1] if has_gpu(case) is False else [])
     if not signs or gpu_buffers(case) or case.facts.gpu_layers == 0:
@@ -77,13 +71,9 @@ def _ollama_on_cpu(case: Case) -> Suspicion | Lacks | None:
     return Suspicion("possible", summary, signs, 0.3, advice=_advice(case), settle=settle)
 
 
-def _is_ollama(case: Case) -> bool:
-    return case.facts.host_app == "ollama"
-
-
 def _advice(case: Case) -> str:
-    if _is_ollama(case):
-        return "Reinstall Ollama with its GPU package, so that lib/ollama is whole and matches the program"
+    if case.app.has_own_build:
+        return case.app.gpu_build
     if (case.host.system if case.host else case.facts.platform) == "windows":
         return "Use the download for your GPU, and unpack the cudart zip of that release beside the programs"
     return "Install the GPU backend's package; ldd on libggml-cuda.so names what to add to LD_LIBRARY_PATH"

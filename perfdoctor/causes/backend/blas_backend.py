@@ -6,7 +6,7 @@ from perfdoctor.state.devices import gpu_backends, only_software
 from perfdoctor.state.offload import gpu_buffers
 from perfdoctor.state.weights import cpu_share
 
-_ADVICE = "Rebuild with -DGGML_BLAS=OFF"
+_REBUILD = "Rebuild with -DGGML_BLAS=OFF"
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
@@ -19,15 +19,17 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     rivals = [peer for peer in case.peers if _same_without_blas(case, Case(peer))]
     if ahead := leads(case, rivals, "prompt_tps", 1.15):
         summary = "Prompts are slower than in a build without BLAS"
-        return Suspicion("likely", summary, [*evidence, ahead[0].line("no BLAS")], ahead[0].cost, advice=_ADVICE)
+        return Suspicion("likely", summary, [*evidence, ahead[0].line("no BLAS")], ahead[0].cost, rebuild=_REBUILD)
     share = cpu_share(case)
     if not gpus or only_software(case) or (share == 0 and gpu_buffers(case)):
         return None
     if not share and not case.facts.prompt_tps:
-        return Lacks("BLAS is loaded beside a GPU, and no line shows whether weights are left to it; log with -lv 4")
+        return Lacks(
+            "BLAS is loaded beside a GPU, and no line shows which weights it gets; give the log of the whole load"
+        )
     summary = "A CPU BLAS library takes prompt work that would otherwise go to the GPU"
     return Suspicion(
-        "possible", summary, evidence, 0.15, advice=_ADVICE, settle="the prompt rate of a build without it"
+        "possible", summary, evidence, 0.15, rebuild=_REBUILD, settle="the prompt rate of a build without it"
     )
 
 

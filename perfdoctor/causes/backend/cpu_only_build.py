@@ -1,11 +1,12 @@
-from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, upstream_build
 from perfdoctor.causes.evidence.rebuild import best_gpu, reinstall_command, wanted_backend
 from perfdoctor.causes.evidence.wheels import wheel_command, wheel_first
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_idle_gpu
+from perfdoctor.state.gpu import gpu_state
 from perfdoctor.state.lines import layer_lines, weight_lines
-from perfdoctor.state.offload import GPU_BACKENDS, all_layers_offloaded, has_gpu, offload_was_ignored
+from perfdoctor.state.offload import all_layers_offloaded, has_gpu, offload_was_ignored
 
 _ALL_ON_CPU = "Everything ran on the CPU and no GPU backend shows, which matters if the machine has a GPU"
 _SETTLE = "perfdoctor check, on that machine"
@@ -14,7 +15,7 @@ _LOOK = "whether Task Manager shows a GPU: the display adapters could not be lis
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts, working = case.facts, has_gpu(case)
-    if working or _has_other_reason(case):
+    if gpu_state(case).status != "no-backend":
         return None
     warned = case.log.cannot_offload[:1]
     claimed = layer_lines(case) + weight_lines(case)[:1] if offload_was_ignored(case) else []
@@ -32,7 +33,11 @@ def detect(case: Case) -> Suspicion | Lacks | None:
             return Lacks("the engine does not list its backends; give its log")
         summary = f"This build has no GPU backend, so the {gpu.name or 'GPU'} stays idle"
         return Suspicion(
-            "possible" if gpu.integrated and gpu.vendor != "apple" else "likely", summary, evidence, 0.85, advice=advice
+            "possible" if gpu.integrated and gpu.vendor != "apple" else "likely",
+            summary,
+            evidence,
+            cost_of_idle_gpu(case) or 0.85,
+            advice=advice,
         )
     if facts.gpu_layers == 0 and facts.origin.get("gpu_layers") == "flag":
         return None
@@ -68,18 +73,10 @@ def _offloads_unasked(case: Case) -> bool:
     return bool(recent) and all_layers_offloaded(case)
 
 
-def _has_other_reason(case: Case) -> bool:
-    # Ollama ships every backend, and its CPU runner prints the warning as a matter of course.
-    if case.facts.host_app == "ollama" or gpu_library_missing(case):
-        return True
-    log, built_for_gpu = case.log, any(name in GPU_BACKENDS for name in case.facts.backends)
-    return bool(built_for_gpu or log.backend_failed or log.probe_failed or log.gpu_loaded or log.ollama_found_none)
-
-
 def _advice(case: Case) -> str:
     facts = case.facts
-    if facts.host_app in ("koboldcpp", "lm-studio"):
-        return f"Choose a GPU runtime in {facts.host_app}"
+    if case.app.has_own_build:
+        return case.app.gpu_build
     wheel = wheel_command(case.engine, facts, case.host)
     command = wheel_first(wheel, reinstall_command(case.engine, facts, case.host))
     notes = [] if case.about.is_binding else ["in llama.cpp's source folder"]

@@ -4,12 +4,17 @@ from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.smi import used_and_total
 from perfdoctor.logs.rules.signs.backends import Reason
 from perfdoctor.record.change import Change
+from perfdoctor.record.facts import DEVICE_VARIABLES
 from perfdoctor.settings.dialects.ollama_options import RUNS_LLAMA_SERVER, release
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_idle_gpu
+from perfdoctor.state.gpu import gpu_state
 from perfdoctor.state.offload import GPU_BACKENDS, has_gpu
 
 _HAS_VULKAN = (0, 12, 11)
-_HIDING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES")
+
+_VULKAN_SERVES = ("old-amd-driver", "old-card", "amd-card")
+_OLDER_CUDA_SERVES = ("old-card", "old-driver")
 _ADVICE: dict[Reason, str] = {
     "timeout": "The driver did not answer in time: keep it awake with sudo nvidia-smi -pm 1, and restart the server",
     "old-amd-driver": "Update the AMD driver to one for ROCm 7, or use the Vulkan backend",
@@ -28,6 +33,9 @@ _ADVICE: dict[Reason, str] = {
 def detect(case: Case) -> Suspicion | None:
     failed = (case.log.backend_failed or case.log.probe_failed)[:2]
     failures, reasons = [line for _, line in failed], {reason for each, _ in failed for reason in each}
+    if gpu_state(case).status == "hidden":
+        evidence = [f"{name}={case.facts.env[name]}" for name in case.facts.hiding_variables]
+        return Suspicion("harmless", "The GPU is hidden on purpose, for a run to compare the others with", evidence)
     if not failures:
         return _no_device_listed(case) or _hidden_from_ollama(case)
     if has_gpu(case):
@@ -35,22 +43,28 @@ def detect(case: Case) -> Suspicion | None:
     facts, host, found_nothing = case.facts, case.host, "no-device" in reasons
     if host and found_nothing and host.has_no_gpu and not (facts.gpu_layers and "CUDA" in reasons):
         return Suspicion("harmless", "The build looked for a GPU, and this machine has none", failures)
-    hidden = [name for name in _HIDING if name in facts.env] if found_nothing else []
+    hidden = [name for name in DEVICE_VARIABLES if name in facts.env] if found_nothing else []
     wanted = facts.gpu_layers or facts.layers_offloaded or case.log.cannot_offload or (host and host.gpus)
-    advice = next((text for reason, text in _ADVICE.items() if reason in reasons), None)
-    advice = advice or "Check that nvidia-smi works where the engine runs; a container needs --gpus all"
-    if facts.host_app == "ollama" and "Vulkan backend" in advice:
-        advice += f". {_way_to_vulkan(case)}"
-    newest = next((gpu.cuda_version for gpu in host.gpus if gpu.cuda_version), None) if host else None
     return Suspicion(
         "likely" if wanted or not found_nothing else "possible",
         "The GPU backend failed to start, so everything runs on the CPU",
         failures + [f"{name}={facts.env[name]}" for name in hidden],
-        0.9,
+        cost_of_idle_gpu(case) or 0.9,
         changes=[Change(env=dict.fromkeys(hidden))] if hidden else [],
-        advice=f"{advice} (this driver goes up to CUDA {newest})" if newest and "older CUDA" in advice else advice,
+        advice=_advice(case, reasons),
         settle="perfdoctor check, on that machine",
     )
+
+
+def _advice(case: Case, reasons: set[Reason]) -> str:
+    reason = next((reason for reason in _ADVICE if reason in reasons), None)
+    if reason is None:
+        return "Check that nvidia-smi works where the engine runs; a container needs --gpus all"
+    advice = _ADVICE[reason]
+    if case.app.schedules and reason in _VULKAN_SERVES:
+        advice += f". {_way_to_vulkan(case)}"
+    newest = next((gpu.cuda_version for gpu in case.host.gpus if gpu.cuda_version), None) if case.host else None
+    return f"{advice} (this driver goes up to CUDA {newest})" if newest and reason in _OLDER_CUDA_SERVES else advice
 
 
 def _hidden_from_ollama(case: Case) -> Suspicion | None:
@@ -112,7 +126,7 @@ def _no_device_listed(case: Case) -> Suspicion | None:
         return None
     if not (host and host.gpus) and (not warned or (host and host.has_no_gpu)):
         return None
-    hidden = [name for name in _HIDING if name in facts.env]
+    hidden = [name for name in DEVICE_VARIABLES if name in facts.env]
     return Suspicion(
         "likely",
         f"The build has the {built[0]} backend, which found no GPU, so everything runs on the CPU",

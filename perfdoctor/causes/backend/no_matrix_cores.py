@@ -17,9 +17,9 @@ def detect(case: Case) -> Suspicion | None:
     if cpu_share(case) == 1:
         return None
     if warning := case.log.no_tensor_cores:
-        advice = 'Rebuild with -DCMAKE_CUDA_ARCHITECTURES="61-virtual;80-virtual" -DGGML_CUDA_FORCE_MMQ=ON'
+        rebuild = 'Rebuild with -DCMAKE_CUDA_ARCHITECTURES="61-virtual;80-virtual" -DGGML_CUDA_FORCE_MMQ=ON'
         summary = "This card has no tensor cores, and the build runs kernels that expect them"
-        return Suspicion("likely", summary, warning[:1], 0.2, advice=advice)
+        return Suspicion("likely", summary, warning[:1], 0.2, rebuild=rebuild)
     used = devices_in_use(case)
     lines = [
         line
@@ -35,7 +35,8 @@ def detect(case: Case) -> Suspicion | None:
         lines[:1] + [f"{name} is set" for name in switches],
         0.25,
         [Change(env=dict.fromkeys(switches))] if switches else [],
-        None if switches else "Update the Vulkan driver, and build with a recent Vulkan SDK",
+        None if switches else "Update the Vulkan driver",
+        rebuild=None if switches else "build with a recent Vulkan SDK",
     )
 
 

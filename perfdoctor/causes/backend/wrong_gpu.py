@@ -1,10 +1,12 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
+from perfdoctor.logs.rules import Signs
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Device
 from perfdoctor.state.case import Case
 from perfdoctor.state.devices import devices_in_use, is_integrated, is_software, is_weak, label
 from perfdoctor.state.lines import weight_lines
+from perfdoctor.state.offload import gpu_mib
 from perfdoctor.state.weights import cpu_share
 
 _VISIBLE = {"Vulkan": "GGML_VK_VISIBLE_DEVICES", "ROCm": "HIP_VISIBLE_DEVICES", "CUDA": "CUDA_VISIBLE_DEVICES"}
@@ -14,13 +16,17 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     facts = case.facts
     if cpu_share(case) == 1 or facts.device == "none":
         return None
+    if mistaken := _mistaken_by_host(case):
+        return mistaken
     real = [device for device in facts.devices if not is_software(device) and device.backend not in ("RPC", "Metal")]
     discrete = [device for device in real if not is_integrated(case, device)]
     in_use = devices_in_use(case)
     used = [device for device in in_use if device in real and device not in discrete]
     if not used:
         if not in_use and discrete and len(discrete) < len(real):
-            return Lacks("an integrated GPU is listed too, and no buffer line shows which is used; log with -lv 4")
+            return Lacks(
+                "an integrated GPU is listed too, and no line shows which is used; give the log of the whole load"
+            )
         return None
     slow = used[0]
     evidence = case.log.listing_of(slow) or [f"{label(slow)}: {slow.name}"]
@@ -45,6 +51,19 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         summary = f"The {slow.name} is a small integrated GPU, and such are often slower than the CPU"
         return Suspicion("possible", summary, evidence, 0.4, [off], settle="the same run with --device none")
     return None
+
+
+def _mistaken_by_host(case: Case) -> Suspicion | None:
+    """Ollama can swap the kinds of two Vulkan devices, and then leaves out the card."""
+    cards = [(name, line) for name, line in case.log.igpu_dropped if Signs(name).discrete_gpu]
+    kept = [device for device in case.facts.devices if Signs(device.name).intel_graphics]
+    in_use = devices_in_use(case) if gpu_mib(case) else kept
+    if not cards or not any(device in in_use for device in kept):
+        return None
+    name, line = cards[0]
+    summary = f"Ollama takes the {name} for an integrated GPU, and the {kept[0].name} for a card"
+    change = Change(env={"OLLAMA_VULKAN": "0"} if "NVIDIA" in name else {"OLLAMA_IGPU_ENABLE": "1"})
+    return Suspicion("likely", summary, [line, *case.quote("devices")[:1]], 0.7, [change])
 
 
 def _only(case: Case, cards: list[Device]) -> Change:

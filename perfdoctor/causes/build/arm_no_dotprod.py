@@ -1,7 +1,7 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import lacks, rebuild
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 
 _CPU_FLAGS = {"DOTPROD": {"asimddp", "dotprod"}, "MATMUL_INT8": {"i8mm"}}
 
@@ -25,8 +25,8 @@ def detect(case: Case) -> Suspicion | None:
         "likely" if flags and "DOTPROD" in missing else "possible",
         f"the build lacks {' and '.join(missing)}, which {'this CPU has' if flags else 'newer ARM cores have'}",
         case.show("features"),
-        cost=weight * (0.4 if "DOTPROD" in missing else 0.1),
-        advice=rebuild(case, "-DGGML_NATIVE=on"),
+        stake=weight * (0.4 if "DOTPROD" in missing else 0.1),
+        rebuild=rebuild(case, "-DGGML_NATIVE=on"),
         settle=None if flags else "look for asimddp and i8mm in /proc/cpuinfo, or run `perfdoctor check`",
     )
 

@@ -27,11 +27,11 @@ def detect(case: Case) -> Suspicion | None:
             continue
         which = "build of this commit" if same else "build"
         return Suspicion(
-            "likely" if same and wanted and lead.cost >= 0.15 else "possible",
+            "likely" if same and wanted and lead.cost.share >= 0.15 else "possible",
             f"Another {which} is faster, and differs in {', '.join(list(wanted)[:3]) or 'how it was made'}",
             [*case.quote("commit")[:1], lead.line(given or str(made))],
-            lead.cost * (1 if lead.rate == "gen_tps" else 0.5),
-            advice=f"Use the other build, or configure this one with {given or 'its compiler and CMake options'}",
+            lead.cost,
+            rebuild=f"Use the other build, or configure this one with {given or 'its compiler and CMake options'}",
             settle="`perfdoctor gate` with the two builds" if wanted else "the CMakeCache.txt of both builds",
         )
     return None

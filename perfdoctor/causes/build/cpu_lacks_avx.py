@@ -1,7 +1,7 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import is_arm_machine
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | None:

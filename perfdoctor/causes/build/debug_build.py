@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import rebuild
 from perfdoctor.logs.rules import Signs
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -16,8 +16,8 @@ def detect(case: Case) -> Suspicion | None:
             "likely",
             "a build with a sanitizer" if sanitized else "a debug build, compiled without optimisation",
             admitted or inferred[:1],
-            cost=max(0.2, 0.8 * cpu_time_share(case)),
-            advice=f"start from an empty build folder: {rebuild(case, '-DCMAKE_BUILD_TYPE=Release')}",
+            stake=max(0.2, 0.8 * cpu_time_share(case)),
+            rebuild=f"start from an empty build folder: {rebuild(case, '-DCMAKE_BUILD_TYPE=Release')}",
         )
     if asserts := case.log.asserts:
         return Suspicion("harmless", "asserts alone cost about one percent", asserts[:1])

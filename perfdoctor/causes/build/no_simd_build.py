@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share, saved_by_vectors
 from perfdoctor.causes.evidence.features import is_arm_machine, is_x86_code, lacks, rebuild
 from perfdoctor.predict.hardware import vectors_of_cpu
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_without_vectors, cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
@@ -20,13 +20,13 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         return None
     offered = "NEON" if arm else "AVX" if flags and "avx2" not in flags else "AVX2"
     missing = "AVX2" if features.get("AVX") else "NEON" if arm else "AVX or NEON" if not case.host else "AVX"
-    saved = saved_by_vectors(case, (case.host and vectors_of_cpu(case.host)) or ("dotprod" if arm else "avx2"))
+    saved = cost_without_vectors(case, (case.host and vectors_of_cpu(case.host)) or ("dotprod" if arm else "avx2"))
     return Suspicion(
         "likely",
         f"the build has no {missing}" + (f", and this CPU has {offered}" if flags or arm else ""),
         case.show("features"),
-        cost=saved,
-        advice=rebuild(case, "-DGGML_NATIVE=on"),
+        stake=saved or weight,
+        rebuild=rebuild(case, "-DGGML_NATIVE=on"),
         settle=None if case.host else "`perfdoctor check` on that machine shows whether the CPU has more to offer",
     )
 

@@ -23,7 +23,7 @@ def detect(case: Case) -> Suspicion | None:
             "possible",
             f"{mine} is slower than {theirs}",
             [*case.quote("build", "commit", "binding_version", "host_version")[:2], lead.line(theirs)],
-            cost=lead.cost * (1 if lead.rate == "gen_tps" else 0.5),
+            stake=lead.cost,
             advice=f"use {theirs} here too, or try the latest release",
             settle="`perfdoctor gate` with the two builds of one program isolates the version",
         )

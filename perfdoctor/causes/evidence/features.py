@@ -36,7 +36,5 @@ def is_arm_machine(case: Case) -> bool:
 
 def rebuild(case: Case, *options: str) -> str:
     """A rebuild that keeps the GPU backend which the run has, and adds none."""
-    if case.facts.host_app not in (None, "llama-bench"):
-        return f"reinstall or update {case.facts.host_app}, which brings its own build of llama.cpp"
     backend = None if has_gpu(case) else "CPU"
     return reinstall_command(case.engine, case.facts, case.host, backend=backend, options=options)

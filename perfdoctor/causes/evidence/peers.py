@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
+from perfdoctor.record.change import Change
 from perfdoctor.record.facts import SAMPLER_SETTINGS, SETTINGS, Facts
 from perfdoctor.record.result import RunSummary
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost
 
 Rate = Literal["gen_tps", "prompt_tps"]
 
@@ -33,8 +35,9 @@ class Lead:
     theirs: float
 
     @property
-    def cost(self) -> float:
-        return 1 - self.mine / self.theirs
+    def cost(self) -> Cost:
+        share = 1 - self.mine / self.theirs
+        return Cost(generation=share) if self.rate == "gen_tps" else Cost(prompt=share)
 
     def line(self, difference: str) -> str:
         work = "generates" if self.rate == "gen_tps" else "reads the prompt"
@@ -74,7 +77,9 @@ def layers_asked(facts: Facts) -> float | None:
 
 def leads(case: Case, peers: list[RunSummary], rate: Rate, margin: float) -> list[Lead]:
     found = (_lead(case.run, peer, rate) for peer in peers)
-    return sorted((lead for lead in found if lead and lead.theirs >= lead.mine * margin), key=lambda lead: -lead.cost)
+    return sorted(
+        (lead for lead in found if lead and lead.theirs >= lead.mine * margin), key=lambda lead: -lead.cost.share
+    )
 
 
 def alike(case: Case, peer: RunSummary, *names: str) -> bool:
@@ -114,6 +119,16 @@ def same_model(mine: Facts, theirs: Facts) -> bool:
 def differ(mine: Facts, theirs: Facts, *names: str) -> bool:
     pairs = ((_telling(mine, name), _telling(theirs, name)) for name in names)
     return any(one != other for one, other in pairs if one not in (None, []) and other not in (None, []))
+
+
+def set_apart_by(mine: Facts, theirs: Facts, rate: Rate) -> list[Change]:
+    """Return a change for each setting or variable that could bear on this rate, and in which `theirs` differs."""
+    names = [name for name in SETTINGS if name not in _BESIDE_THE_POINT[rate] and _set_otherwise(mine, theirs, (name,))]
+    changes = [Change({name: getattr(theirs, name)}) for name in names]
+    for name in sorted({*mine.env, *theirs.env}):
+        if mine.env.get(name) != theirs.env.get(name):
+            changes.append(Change(env={name: theirs.env.get(name)}))
+    return changes
 
 
 def _telling(facts: Facts, name: str) -> object:

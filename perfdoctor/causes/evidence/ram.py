@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perfdoctor.causes.evidence.vram import kv_mib
+from perfdoctor.causes.evidence.vram import kv_mib, more_gpu_mib, spare_mib
 from perfdoctor.predict import fit
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.state.case import Case
@@ -46,6 +46,18 @@ def fits_in_ram(case: Case, settings: Mapping[str, Any]) -> bool:
     """Return whether the free RAM holds the run after a change of settings. Unknown memory is no obstacle."""
     more, spare = more_ram_mib(case, settings), spare_ram_mib(case)
     return more <= 0 or spare is None or more <= spare
+
+
+def has_room_for(case: Case, settings: Mapping[str, Any]) -> bool:
+    """Return whether the GPUs and the RAM hold the run after a change of settings. Unknown memory is no obstacle."""
+    if not kv_mib(case):
+        return True
+    more, spare = more_gpu_mib(case, settings), spare_mib(case)
+    if more > 0 and spare is not None and more > spare:
+        return False
+    # Of all the RAM, since what is free may have been read while this server held its share.
+    grows_in_ram = needed_mib(case) is not None and more_ram_mib(case, settings) > 0
+    return not grows_in_ram or fit.fits_in_ram(scenario_of(case).changed(settings))
 
 
 def paging_share(case: Case) -> float | None:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from perfdoctor.causes.cause import Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.facts import SAMPLER_SETTINGS
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost, cpu_time_share
 
 _USUAL_VOCABULARY = 128_000
 _HEALTHY_MS = 1.2
@@ -52,21 +52,22 @@ def judged(case: Case, suspicion: Suspicion, usual_ms: float, *, hint: bool) -> 
     where nothing was timed and nothing can be measured.
     """
     if share := slow_share(case):
-        return replace(suspicion, status="likely", evidence=[*suspicion.evidence, *sampling_lines(case)], cost=share)
+        stake = Cost(generation=share) if case.facts.gen_tps else share
+        return replace(suspicion, status="likely", evidence=[*suspicion.evidence, *sampling_lines(case)], stake=stake)
     for lead in faster_twins(case, *SAMPLER_SETTINGS, margin=1.08):
         name = suspicion.setting or ""
         if getattr(lead.peer.facts, name) not in (None, getattr(case.facts, name)):
             evidence = [*suspicion.evidence, lead.line(f"{name} = {getattr(lead.peer.facts, name)}")]
-            return replace(suspicion, status="likely", evidence=evidence, cost=lead.cost)
+            return replace(suspicion, status="likely", evidence=evidence, stake=lead.cost)
     timed = sampling_ms(case) is not None
     if not case.measured and (timed or not hint):
         return None
     added_ms = usual_ms * (vocabulary(case) or _USUAL_VOCABULARY) / _USUAL_VOCABULARY
     cost = 0.02 if timed else min(0.8, added_ms / (case.token_ms or 40))
     if suspicion.status == "likely" and cost >= 0.1:
-        return replace(suspicion, cost=cost)
+        return replace(suspicion, stake=cost)
     settle = None if case.measured else "`perfdoctor compare` measures the run with and without it"
-    return replace(suspicion, status="possible", cost=cost, settle=settle)
+    return replace(suspicion, status="possible", stake=cost, settle=settle)
 
 
 def chosen_on_a_fast_run(case: Case, setting: str) -> bool:

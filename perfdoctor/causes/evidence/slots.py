@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from perfdoctor.causes.evidence.ram import more_ram_mib, needed_mib
-from perfdoctor.causes.evidence.vram import kv_mib, more_gpu_mib, spare_mib
-from perfdoctor.predict.fit import fits_in_ram
+from perfdoctor.causes.evidence.ram import has_room_for
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
-from perfdoctor.state.scenario import scenario_of
 
 UNIFIED = "--kv-unified"
 
@@ -74,21 +71,9 @@ def with_slots(case: Case, slots: int, wanted: int) -> tuple[Change, str]:
         shrinks = f"Each client's context shrinks unless -c grows {wanted / slots:g} times too"
         return only_slots, shrinks if wanted > slots else "No client's context shrinks"
     settings = settings_for_slots(capacity, wanted)
-    if wanted > slots and not _has_room_for(case, settings):
+    if wanted > slots and not has_room_for(case, settings):
         shorter = facts.n_ctx // wanted
         return only_slots, f"Each client's context shrinks from {capacity.alone} to {shorter} tokens, as no more fits"
     if capacity.is_shared:
         return Change(settings), f"The shared context grows with the slots, to {settings['n_ctx']} tokens"
     return Change(settings), f"Each client keeps its context of {capacity.alone} tokens"
-
-
-def _has_room_for(case: Case, settings: dict[str, Any]) -> bool:
-    """Return whether the larger cache fits. Memory that is unknown is no obstacle."""
-    if not kv_mib(case):
-        return True
-    more, spare = more_gpu_mib(case, settings), spare_mib(case)
-    if more > 0 and spare is not None and more > spare:
-        return False
-    # Of all the RAM, since what is free may have been read while this server held its share.
-    grows_in_ram = needed_mib(case) is not None and more_ram_mib(case, settings) > 0
-    return not grows_in_ram or fits_in_ram(scenario_of(case).changed(settings))

@@ -23,7 +23,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         summary = f"Flash attention is slower than plain attention on {named} here"
         evidence.append(ahead[0].line("it off"))
         return Suspicion("likely", summary, evidence, ahead[0].cost, changes, None, "flash_attn", behaviour)
-    if ahead and ahead[0].cost >= _WORTH_A_HINT:
+    if ahead and ahead[0].cost.share >= _WORTH_A_HINT:
         summary = f"Flash attention is off, and is faster on {named} here"
         return Suspicion("possible", summary, [*evidence, ahead[0].line("it on")], ahead[0].cost, changes)
     if on and not _often_slower(case, backends):

@@ -24,6 +24,11 @@ def detect(case: Case) -> Suspicion | None:
         summary = "Copying weights to the GPU for each batch is slower than computing on the CPU"
         evidence = [ahead[0].line("--no-op-offload")]
         return Suspicion("likely", summary, evidence, ahead[0].cost, changes, setting="op_offload")
+    if case.log.pinning_failed and has_override(case) and facts.prompt_tps:
+        summary = "Memory could not be pinned, so weights in RAM take a slow way to the GPU for each batch"
+        evidence = case.log.pinning_failed[:1] + case.quote("prompt_tps")[:1]
+        advice = "Raise the limit on pinned memory, and check that the PCIe link has its full width"
+        return Suspicion("likely", summary, evidence, 0.4, changes, advice)
     if (cpu_share(case) or 0) < 0.25 or not cpu_mib(case):
         return None
     if (facts.n_ubatch or 512) < _LARGE_BATCH:

@@ -14,6 +14,10 @@ def detect(case: Case) -> Suspicion | None:
     evidence = case.log.repacked[:1] or ["-rtr"]
     peers = [peer for peer in case.peers if same_model(facts, peer.facts) and not repacks(Case(peer))]
     ahead = [] if case.measured else leads(case, peers, "prompt_tps", 1.25)
+    # Where another repacked run beats them all, repacking is not what holds this one back.
+    repacked = [peer for peer in case.peers if same_model(facts, peer.facts) and repacks(Case(peer))]
+    if ahead and any(lead.theirs > ahead[0].theirs for lead in leads(case, repacked, "prompt_tps", 1.25)):
+        return None
     batch = (ahead[0].peer.facts.n_ubatch if ahead else facts.n_ubatch) or 512
     if not ahead and (batch < _LARGE_BATCH or peers):
         return None

@@ -37,7 +37,7 @@ def detect(case: Case) -> Suspicion | None:
                     settle="the same run on a cool machine, on mains power",
                 )
             )
-    return max(found, key=lambda suspicion: suspicion.cost, default=None)
+    return max(found, key=lambda suspicion: suspicion.weight, default=None)
 
 
 CAUSE = Cause(

@@ -1,5 +1,4 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
 from perfdoctor.causes.evidence.smi import held_by_others, used_and_total
 from perfdoctor.causes.evidence.vram import card_mib
 from perfdoctor.predict.memory import memory_of
@@ -7,6 +6,7 @@ from perfdoctor.predict.setup import ALL
 from perfdoctor.record.units import size
 from perfdoctor.state.cards import own_cards
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_weights_in_ram
 from perfdoctor.state.devices import devices_in_use, is_integrated
 from perfdoctor.state.offload import partly_offloaded
 from perfdoctor.state.scenario import offloading_scenario
@@ -23,7 +23,7 @@ def detect(case: Case) -> Suspicion | None:
     none_placed = bool(log.ollama_no_room) or (facts.layers_offloaded == 0 and not none_wanted)
     short = none_placed or partly_offloaded(case) or log.fit_moved or log.listed_on_cpu
     # A count given by hand would leave the same layers behind on an empty card.
-    by_hand = facts.origin.get("gpu_layers") in (("request",) if facts.host_app == "ollama" else ("flag", "request"))
+    by_hand = facts.origin.get("gpu_layers") in (("request",) if case.app.schedules else ("flag", "request"))
     if not (short or facts.buffers or facts.layers_offloaded is not None or facts.gen_tps or case.host):
         return _before_any_load(case)
     if not short or (by_hand and 0 <= (facts.gpu_layers or 0) < (facts.layers_total or 0)):
@@ -57,7 +57,7 @@ def detect(case: Case) -> Suspicion | None:
 
 def _before_any_load(case: Case) -> Suspicion | None:
     taken, total, evidence = _taken(case)
-    if case.facts.host_app != "ollama" or not case.log.ollama_found_gpu or taken < max(_DESKTOP_MIB, 0.75 * total):
+    if not case.app.schedules or not case.log.ollama_found_gpu or taken < max(_DESKTOP_MIB, 0.75 * total):
         return None
     summary = f"{size(taken)} of the GPU's memory are held by another process, which leaves a model little room"
     settle = 'the "offloaded" line of a load'

@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.ram import fault_lines, paging_share
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.state.speed import expected_speed
 
 _RAISE_LIMIT = "raise the limit: ulimit -l unlimited, Docker's --ulimit memlock=-1, or systemd's LimitMEMLOCK=infinity"
@@ -27,7 +27,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible",
         "the model could not be locked in memory, which costs speed only if memory runs short",
         lines,
-        cost=0.01,
+        stake=0.01,
         changes=[Change({"mlock": False})],
         setting="mlock",
         settle="major page faults during generation would show that it matters; `perfdoctor compare` counts them",

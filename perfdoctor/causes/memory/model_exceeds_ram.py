@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.ram import fault_lines, needed_mib, ram_mib
 from perfdoctor.record.units import size
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 
 _SLOWEST_RAM_MIB_PER_MS = 2.0  # a phone reads its memory faster than this
 
@@ -24,7 +24,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         "likely" if over or faults else "possible",
         f"{size(needed)} of weights and cache {'exceed' if over else 'nearly fill'} {size(ram)} of RAM",
         [*size_lines, *case.quote("ram_mib")[:1], *faults] or [f"the CPU's part of the model is {size(needed)}"],
-        cost=0.6 if experts else 0.95,
+        stake=0.6 if experts else 0.95,
         settle=None if over or faults else "steady disk reads during generation would show it",
     )
 

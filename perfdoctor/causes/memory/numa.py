@@ -1,11 +1,11 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.causes.evidence.ram import needed_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.host import Host, NumaNode
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import bound_nodes, pinned_cpus, wrapper_of
+from perfdoctor.state.cost import cpu_time_share
 
 _WARM = "place the model's pages anew with `perfdoctor warm MODEL`"
 _BALANCING = "turn balancing off with `sysctl kernel.numa_balancing=0`"
@@ -44,7 +44,7 @@ def detect(case: Case) -> Suspicion | None:
         "likely" if lopsided else "possible",
         "one node's memory feeds the threads of all" if lopsided else f"the threads span {len(nodes)} NUMA nodes",
         evidence,
-        cost=weight * (0.4 if lopsided else 0.25),
+        stake=weight * (0.4 if lopsided else 0.25),
         changes=[*changes, *_one_node(case, host, nodes)],
         advice=f"{_WARM}, and {_BALANCING}" if balancing else _WARM,
     )

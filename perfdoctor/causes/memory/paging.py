@@ -14,7 +14,7 @@ def detect(case: Case) -> Suspicion | None:
         "likely",
         "pages are read from disk during generation",
         fault_lines(case),
-        cost=share,
+        stake=share,
         changes=[Change({"mlock": True})] if lockable else [],
         behaviour="the model's memory is withheld from other programs" if lockable else None,
     )

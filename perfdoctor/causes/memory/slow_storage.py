@@ -1,8 +1,10 @@
 import re
 
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.record.units import MIB
+from perfdoctor.causes.evidence.loads import load_pace, load_seconds, quickest_load_seconds
+from perfdoctor.record.wait import spoken
 from perfdoctor.state.case import Case
+from perfdoctor.state.traffic import MATTERS, share_of, whole_log
 
 _PLACES = {
     "windows-drive": "a Windows drive, which WSL reads slowly",
@@ -13,13 +15,13 @@ _PATHS = {
     "windows-drive": r"^(/mnt|/host_mnt|(/run/desktop)?/mnt/host)/[a-z]/",
     "network": r"^(\\\\(?![?.]\\)|//\w|/content/g?drive/|/dbfs/)",
 }
-_QUICK_SECONDS = 5
+_QUICK_SECONDS, _LONG_SECONDS = 5, 60
+_CACHED_GAIN = 5
 _FAST_MIB_PER_SECOND = 500
 
 
 def detect(case: Case) -> Suspicion | None:
-    seconds, size = _load_seconds(case), (case.model.size_bytes / MIB if case.model else case.facts.model_mib)
-    pace = size / seconds if size and seconds else None
+    seconds, pace = load_seconds(case), load_pace(case)
     if seconds is not None and (seconds < _QUICK_SECONDS or (pace or 0) > _FAST_MIB_PER_SECOND):
         return None
     path = case.model.path if case.model else case.facts.model_path or ""
@@ -28,26 +30,21 @@ def detect(case: Case) -> Suspicion | None:
     if seconds:
         evidence.append(f"loading took {seconds:.0f} s" + (f", {pace:.0f} MiB/s" if pace else ""))
     if storage in _PLACES:
-        sure = seconds is not None or storage == "windows-drive"
+        # A log that goes on to answers without timing its load is about something else.
+        sure = seconds is not None or (storage == "windows-drive" and not case.facts.timings)
         target = "into the Linux file system, such as ~/models" if storage == "windows-drive" else "to a local SSD"
         summary = f"the model is on {_PLACES[storage]}; that slows loading, not generation"
         return Suspicion("likely" if sure else "possible", summary, evidence, 0.1, advice=f"copy the model {target}")
-    if seconds and seconds > 90 and pace and pace < 80:
-        settle = "a second load is quick if the disk was the reason; `perfdoctor check MODEL` names the storage"
-        return Suspicion("possible", f"the model loads at {pace:.0f} MiB/s", evidence, 0.1, settle=settle)
+    quickest = quickest_load_seconds(case)
+    if seconds and quickest and seconds >= max(_LONG_SECONDS, _CACHED_GAIN * quickest):
+        summary = (
+            f"the model took {spoken(seconds)} to load from its storage, and {spoken(quickest)} once it was cached"
+        )
+        lost = seconds - quickest
+        share = share_of(whole_log(case), lost)
+        if share >= MATTERS:
+            return Suspicion("likely", summary, evidence, share, advice="copy the model to a local SSD", seconds=lost)
     return None
-
-
-def _load_seconds(case: Case) -> float | None:
-    if case.run.load_ms and case.host:
-        return case.run.load_ms / 1000
-    load = case.facts.load_ms
-    # The binding's load time is its first prompt, and says nothing of the load.
-    if not load or case.about.is_binding:
-        return None
-    first_prompt = (case.facts.timings[0].prompt_ms or 0) if case.facts.timings else 0
-    included = first_prompt <= load and bool(case.log.old_timers)
-    return (load - first_prompt * included) / 1000
 
 
 CAUSE = Cause(

@@ -41,7 +41,7 @@ def _by_time_alone(case: Case) -> Suspicion | None:
         return None
     summary = "An image takes as long to encode as it would on the CPU"
     advice = "Use a newer build and an F16 encoder file"
-    return Suspicion("possible", summary, slow, 0.5, advice=advice, settle='the "CLIP using" line of the log (-lv 4)')
+    return Suspicion("possible", summary, slow, 0.5, advice=advice, settle='the "CLIP using" line of the log')
 
 
 CAUSE = Cause(

@@ -1,5 +1,4 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cost_of_layers_in_ram
 from perfdoctor.causes.evidence.ram import ram_mib
 from perfdoctor.causes.evidence.vram import context_that_fits, free_mib, kv_mib, layers_that_fit, more_gpu_mib
 from perfdoctor.causes.gpu.metal_working_set import detect as over_working_set
@@ -8,6 +7,7 @@ from perfdoctor.predict.fit import most_layers_within
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_layers_in_ram
 from perfdoctor.state.lines import layer_lines
 from perfdoctor.state.offload import has_gpu, partly_offloaded
 from perfdoctor.state.scenario import scenario_of
@@ -29,7 +29,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     if cache and weights:
         guilty = cache >= (0.2 if harm else 1) * weights and bool(harm or (large and _fit_unknown(case)))
     else:
-        multiplied = case.facts.host_app == "ollama" and (case.facts.n_parallel or 1) > 1 and cpu_share(case) is None
+        multiplied = case.app.schedules and (case.facts.n_parallel or 1) > 1 and cpu_share(case) is None
         outsize = large and ((cache or 0) >= _OUTSIZE_CACHE_MIB or (multiplied and not cache)) and _fit_unknown(case)
         guilty = outsize or (bool(harm) and (cache >= 4096 if cache else large))
     # Where the weights alone overflow, a modest cache is not what pushed layers out.
@@ -42,7 +42,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     smaller, slots = _smaller(case, context), case.facts.n_parallel or 1
     what = f"A context of {context} tokens" if context else "The context"
     settings = {"n_ctx": smaller, **_layers(case)}
-    if case.facts.host_app == "ollama" and slots > 1 and context:
+    if case.app.schedules and slots > 1 and context:
         # Ollama gives every slot the whole context that was asked for.
         what, smaller = f"{slots} slots times {context // slots} tokens", min(smaller, context // slots)
         settings = {"n_parallel": 1} | ({"n_ctx": smaller} if smaller < context // slots else {})
@@ -53,7 +53,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         (case.show("n_ctx")[:1] or [line for _, line in case.log.default_context[:1]])
         + case.show("kv_mib")[:1]
         + (layer_lines(case) if harm else []),
-        max(0.4, cost_of_layers_in_ram(case)) if sized else 0.2,
+        (cost_of_layers_in_ram(case) or 0.4) if sized else 0.2,
         [Change(settings)],
         "Or keep only the sliding window's cache: --useswa" if _full_window(case) else None,
         "n_ctx",
@@ -66,7 +66,7 @@ def _harm(case: Case, cache: float | None, weights: float | None) -> str | None:
     facts, ram = case.facts, ram_mib(case)
     pushed_out = partly_offloaded(case) or (facts.layers_offloaded == 0 and facts.gpu_layers == -1 and has_gpu(case))
     # An engine that places the layers leaves a margin. A count given by hand is at fault if all would fit without one.
-    by_hand = (facts.gpu_layers or 0) > 0 and facts.origin.get("gpu_layers") == "flag" and facts.host_app != "ollama"
+    by_hand = (facts.gpu_layers or 0) > 0 and facts.origin.get("gpu_layers") == "flag" and not case.app.schedules
     fit = layers_that_fit(case, 0) if by_hand else layers_that_fit(case)
     if pushed_out and facts.kv_offload is not False and (fit is None or fit != layer_count(case)):
         return "layers are left on the CPU"
@@ -97,6 +97,10 @@ def _smaller(case: Case, context: int | None) -> int:
     ordinary = _ORDINARY_CONTEXT if not context or context > _ORDINARY_CONTEXT else context // 2
     if not case.measured and context and _STEP <= (fits := context_that_fits(case) or 0) < context:
         return fits // _STEP * _STEP
+    # Fitting has said by how much the whole model missed, so the cache has to shrink by that much.
+    cache, excess = kv_mib(case), next((mib for mib, _ in case.log.fit_excess), None)
+    if not case.measured and context and cache and excess and (fits := int(context * (1 - excess / cache))) > ordinary:
+        return fits // _STEP * _STEP
     return max(ordinary, -(-needed // 1024) * 1024 + 1024)
 
 
@@ -109,7 +113,7 @@ def _layers(case: Case) -> dict[str, int]:
         or facts.origin.get("gpu_layers") != "flag"
     ):
         return {}
-    if facts.host_app == "ollama":
+    if case.app.schedules:
         return {}
     smaller = {"n_ctx": _smaller(case, context)}
     count = most_layers_within(scenario_of(case).changed(smaller), -more_gpu_mib(case, smaller))
@@ -117,7 +121,7 @@ def _layers(case: Case) -> dict[str, int]:
 
 
 def _full_window(case: Case) -> bool:
-    return case.facts.host_app == "koboldcpp" and bool(case.log.full_window)
+    return case.app.dialect == "switches" and bool(case.log.full_window)
 
 
 CAUSE = Cause(
@@ -131,6 +135,6 @@ CAUSE = Cause(
     remedy="Set the context to what you need. `-c 0` means the training length, and parallel slots multiply it in "
     "Ollama.",
     detect=detect,
-    follows_from=("vram-taken",),
+    follows_from=("vram-taken", "gpu-memory-underreported"),
     takes_memory=True,
 )

@@ -2,13 +2,13 @@ import re
 from math import inf
 
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
 from perfdoctor.causes.evidence.peers import faster_placements, layers_asked
 from perfdoctor.causes.evidence.vram import expert_layers_for_cpu, spare_mib
 from perfdoctor.causes.placement.op_unsupported_on_gpu import weights_refused
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_weights_in_ram
 from perfdoctor.state.lines import layer_lines, weight_lines
 from perfdoctor.state.offload import all_layers_offloaded, cpu_mib, gpu_mib, has_gpu, has_override
 from perfdoctor.state.shape import is_mixture, layer_count
@@ -30,7 +30,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     pinned = cpu_weights_mib(case)
     if asked and pinned is None:
         summary = "An override keeps weights on the CPU; the log does not show how many"
-        settle = "the buffer sizes (-lv 4)"
+        settle = "the buffer sizes"
         changes = _changes(case, None)
         advice = None if changes else _advice(case, None)
         if not changes and is_mixture(case):
@@ -54,14 +54,15 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         and _unavoidable(case, pinned)
         and not (case.measured and changes)
     ):
-        summary += f". That is the price of a model that does not fit: about {cost:.0%} of the speed"
+        summary += ". That is the price of a model that does not fit"
+        summary += f": about {cost.share:.0%} of the speed" if cost else ""
         return Suspicion("harmless", summary, evidence, changes=changes)
     return Suspicion(
         "likely" if asked or facts.graph_splits else "possible",
         summary,
         evidence,
-        # Where nothing more fits, this is the price of running the model at all.
-        cost if changes else cost / 2,
+        # Where nothing more fits, no fix can win the whole of it back.
+        (cost if changes else cost.share / 2) if cost else of_all,
         changes,
         None if changes else _advice(case, pinned),
         "n_cpu_moe" if facts.n_cpu_moe else "override_tensor",

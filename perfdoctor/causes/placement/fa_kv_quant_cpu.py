@@ -5,6 +5,7 @@ from perfdoctor.causes.evidence.builds import upstream_build
 from perfdoctor.causes.evidence.peers import alike, faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost
 from perfdoctor.state.devices import gpu_backends
 from perfdoctor.state.offload import cpu_mib, gpu_mib, gpus_in_use, has_gpu, has_override, is_on
 from perfdoctor.state.weights import cpu_share
@@ -53,7 +54,7 @@ def detect(case: Case) -> Suspicion | None:
         return _suspicion(case, bool(backends), summary, types, 0.7)
     gemma = re.search(r"gemma.?[23](?!n)", f"{facts.architecture} {facts.model_name} {facts.model_path}", re.I)
     build = upstream_build(facts)
-    if gemma and (facts.host_app == "ollama" if build is None else 1000 < build < _WIDE_HEADS_MENDED):
+    if gemma and (case.app.schedules if build is None else 1000 < build < _WIDE_HEADS_MENDED):
         summary = "Builds of early 2025 run Gemma's attention on the CPU when its cache is quantised"
         return _suspicion(case, False, summary, types, 0.5)
     return None
@@ -75,19 +76,20 @@ def _all_quants(case: Case) -> bool:
     return bool(case.log.all_attention_quants) or any(pair in pairs for pairs, _ in case.log.attention_quants)
 
 
-def _suspicion(case: Case, sure: bool, summary: str, evidence: list[str], cost: float) -> Suspicion:
+def _suspicion(case: Case, sure: bool, summary: str, evidence: list[str], cost: Cost | float) -> Suspicion:
     now = (case.facts.cache_type_k, case.facts.cache_type_v)
-    kinds = [kind for kind in ("q8_0", "f16") if now != (kind, kind)]
+    # Where the types are not known, q8_0 may be the very one that was refused.
+    kinds = [kind for kind in (("q8_0", "f16") if any(now) else ("f16",)) if now != (kind, kind)]
     return Suspicion(
         "likely" if sure else "possible",
         summary,
         evidence,
         cost,
         [Change({"cache_type_k": kind, "cache_type_v": kind}) for kind in kinds],
-        "Or rebuild with -DGGML_CUDA_FA_ALL_QUANTS=ON",
-        "cache_type_k",
-        "The KV cache changes in size and precision",
-        'the backend and the "graph splits" line (-lv 4)',
+        setting="cache_type_k",
+        behaviour="The KV cache changes in size and precision",
+        settle='the backend and the "graph splits" line',
+        rebuild="Or rebuild with -DGGML_CUDA_FA_ALL_QUANTS=ON",
     )
 
 

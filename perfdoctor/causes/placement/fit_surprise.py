@@ -1,10 +1,10 @@
 from math import inf
 
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cost_of_weights_in_ram
-from perfdoctor.causes.evidence.vram import free_mib
+from perfdoctor.causes.evidence.vram import free_mib, spare_mib, used_mib
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_weights_in_ram
 from perfdoctor.state.offload import all_layers_offloaded, has_gpu, partly_offloaded
 from perfdoctor.state.shape import is_mixture, weights_mib
 from perfdoctor.state.weights import cpu_share
@@ -18,6 +18,9 @@ def detect(case: Case) -> Suspicion | None:
     log = case.log
     short, shrunk, moved = log.fit_short[:1], [line for _, line in log.context_cut[:1]], log.fit_moved[:1]
     for by_layers, line in log.fit_gave_up:
+        # Fitting also gives up over its margin alone, and then the load goes ahead as the user placed it.
+        if _fits_as_placed(case):
+            return Suspicion("harmless", "The model fits as it was placed by hand, without fitting's margin", [line])
         return Suspicion(
             "likely",
             "The model does not fit the GPU's free memory, and a setting made by hand stopped the fitting",
@@ -40,7 +43,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely",
             f"Automatic fitting {cut + ' and ' if cut else ''}left weights on the CPU",
             short + shrunk + moved,
-            cost_of_weights_in_ram(case) if share else 0.5,
+            (cost_of_weights_in_ram(case) if share else None) or 0.5,
             [Change({"fit_target": _SMALL_MARGIN_MIB})] if tighter else [],
             "A smaller context or quantisation makes more room",
             "fit_target",
@@ -58,6 +61,14 @@ def detect(case: Case) -> Suspicion | None:
         advice = "Lower the margin (-fitt) or the context"
         return Suspicion("possible", summary, short, 0.3, advice=advice, settle="the rest of the load's log")
     return None
+
+
+def _fits_as_placed(case: Case) -> bool:
+    if case.log.allocation_failed:
+        return False
+    if (spare := spare_mib(case, margin=0)) is not None and used_mib(case):
+        return spare >= 0
+    return any(needed <= free for (needed, free), _ in case.log.needed_and_free)
 
 
 CAUSE = Cause(

@@ -63,4 +63,5 @@ CAUSE = Cause(
     "the host are normal.",
     remedy="Drop `-nkvo` or set `offload_kqv=True`, with a smaller context if the cache does not fit.",
     detect=detect,
+    is_predicted=True,
 )

@@ -1,9 +1,9 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import share_saved
 from perfdoctor.causes.evidence.vram import expert_layers_for_cpu
 from perfdoctor.record.change import Change
 from perfdoctor.settings.dialects.ollama import runs_llama_server
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost, cost_against
 from perfdoctor.state.lines import layer_lines
 from perfdoctor.state.offload import has_override, partly_offloaded
 from perfdoctor.state.scenario import scenario_of
@@ -21,12 +21,12 @@ def detect(case: Case) -> Suspicion | None:
         return None
     counts = [count for count in (needed, needed + 2) if total and count < total - 1] if needed else []
     # Neither an older Ollama nor the binding can place tensors by name.
-    can_override = (facts.host_app != "ollama" or runs_llama_server(facts)) and not case.about.is_binding
+    can_override = (not case.app.schedules or runs_llama_server(facts)) and not case.about.is_binding
     return Suspicion(
         "likely" if experts and can_override else "possible",
         "A mixture of experts is split by whole layers, so attention that would fit on the GPU runs on the CPU",
         layer_lines(case) + case.show("n_expert" if experts else "model_name")[:1],
-        _cost(case, needed),
+        _cost(case, needed) or 0.1,
         [Change({"gpu_layers": -1, "n_cpu_moe": count}) for count in (*counts, -1)] if can_override else [],
         None if can_override else "Run it in llama-server with -ngl 99 --cpu-moe",
         "gpu_layers",
@@ -34,11 +34,11 @@ def detect(case: Case) -> Suspicion | None:
     )
 
 
-def _cost(case: Case, needed: int | None) -> float:
+def _cost(case: Case, needed: int | None) -> Cost | None:
     """Where the free memory is unknown, as many layers' experts are taken to stay in RAM as layers do now."""
     now = scenario_of(case)
     in_ram = now.shares[-1].layers if needed is None else needed
-    return share_saved(case, now.changed({"gpu_layers": -1, "n_cpu_moe": in_ram}))
+    return cost_against(case, now.changed({"gpu_layers": -1, "n_cpu_moe": in_ram}))
 
 
 CAUSE = Cause(

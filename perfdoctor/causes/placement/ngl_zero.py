@@ -1,12 +1,12 @@
 import re
 
-from perfdoctor.causes.backend.backend_lib_missing import gpu_library_missing
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.causes.evidence.builds import FIRST_BUILD_TO_OFFLOAD, has_old_program_name, upstream_build
 from perfdoctor.causes.evidence.vram import more_layers
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
-from perfdoctor.state.devices import gpu_backends, only_software
+from perfdoctor.state.devices import gpu_backends, is_weak, only_software
+from perfdoctor.state.gpu import gpu_state
 from perfdoctor.state.lines import layer_lines
 from perfdoctor.state.offload import asked_for_no_layers, cpu_mib, gpu_mib, has_gpu
 
@@ -26,7 +26,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         return None
     if working is None and _runs_where_no_gpu_is(case):
         return None
-    if gpu_mib(case) or gpu_mib(case, "kv") or gpu_library_missing(case):
+    if gpu_mib(case) or gpu_mib(case, "kv") or gpu_state(case).lacks_library:
+        return None
+    if _gpus_are_weak(case):
         return None
     built = case.log.built_for_gpu[:1]
     misspelt = [f"{key} is no setting, and was ignored" for key in facts.other if re.search(r"gpu.?layer|^ngl$", key)]
@@ -42,7 +44,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         return _no_gpu_layer_shown(case)
     else:
         return None
-    if not (working or built or misspelt or no_room or facts.layers_offloaded == 0):
+    if not (working or built or misspelt or no_room or (facts.layers_offloaded == 0 and not _lists_no_gpu(case))):
         unknown = "no layers are asked for, and the log does not show whether there is a GPU; give its first lines"
         return None if case.host and case.host.has_no_gpu else Lacks(unknown)
     summary = "The GPU works, but no layer is on it" if working else "No layer is on a GPU"
@@ -55,7 +57,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         changes = []
         advice = (
             _MAKE_ROOM
-            if facts.host_app == "ollama" or case.log.fitting
+            if case.app.schedules or case.log.fitting
             else "Update the program or wrapper: it does not pass the layer count on"
         )
     return Suspicion(
@@ -68,6 +70,17 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         "gpu_layers",
         settle="the lines that list the GPUs, at the start of the log",
     )
+
+
+def _gpus_are_weak(case: Case) -> bool:
+    """Return whether every GPU is of a kind that the CPU beside it often beats."""
+    return bool(case.facts.devices) and all(is_weak(device.name) for device in case.facts.devices)
+
+
+def _lists_no_gpu(case: Case) -> bool:
+    """Return whether the log is whole from its start, where any GPU would have been listed."""
+    facts = case.facts
+    return bool(facts.build and facts.features_whole and facts.backends == ["CPU"] and not facts.devices)
 
 
 def _runs_where_no_gpu_is(case: Case) -> bool:

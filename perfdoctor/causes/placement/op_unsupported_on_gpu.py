@@ -1,5 +1,6 @@
 from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.placement import fa_kv_quant_cpu
+from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.lines import layer_lines, weight_lines
 from perfdoctor.state.offload import (
@@ -11,6 +12,7 @@ from perfdoctor.state.offload import (
     has_override,
     partly_offloaded,
 )
+from perfdoctor.state.traffic import activity_of
 from perfdoctor.state.weights import cpu_weights_mib
 
 _UPDATE = "Update llama.cpp, or try another backend"
@@ -38,9 +40,21 @@ def detect(case: Case) -> Suspicion | None:
             summary = f"Every weight is on the GPU, yet a token takes {splits} graph splits: some operation is not"
             settle = "a run with GGML_SCHED_DEBUG=2 and -v, which names the operations on the CPU"
             return Suspicion("possible", summary, case.quote("graph_splits")[:1], 0.4, advice=_UPDATE, settle=settle)
+    if refused := case.log.rows_refused[:1]:
+        return _without_row_lists(case, refused)
     if routine := case.log.routine_refusal[:1]:
         return Suspicion("harmless", "A routine note on buffer types or unused kernels, which moves no work", routine)
     return None
+
+
+def _without_row_lists(case: Case, evidence: list[str]) -> Suspicion:
+    """Ordinary flash attention stays on. It only cannot pick one client's rows out of a cache that they share."""
+    activity = activity_of(case)
+    if not activity or activity.most_at_once < 2:
+        return Suspicion("harmless", "The backend lacks a form of attention that only several clients need", evidence)
+    summary = "On this backend each client's attention spans the whole cache that the slots share"
+    behaviour = "Each slot gets its own part of the context"
+    return Suspicion("possible", summary, evidence, 0.1, [Change({"--kv-unified": False})], behaviour=behaviour)
 
 
 def weights_refused(case: Case) -> bool:

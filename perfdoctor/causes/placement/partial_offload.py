@@ -1,11 +1,11 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cost_of_layers_in_ram
 from perfdoctor.causes.evidence.peers import differ, leads, same_model
 from perfdoctor.causes.evidence.vram import context_that_fits, free_mib, kv_mib, more_layers
 from perfdoctor.predict.fit import MARGIN_MIB
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import size
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cost_of_layers_in_ram
 from perfdoctor.state.devices import gpu_backends
 from perfdoctor.state.lines import kv_lines, layer_lines, ollama_split_lines
 from perfdoctor.state.offload import gpu_mib, has_gpu, partly_offloaded
@@ -13,12 +13,16 @@ from perfdoctor.state.shape import layer_count, weights_mib
 
 _FEWEST_LAYERS = 16  # of any model of a gigabyte or more
 _MOST_LAYERS = 99  # the usual way to ask for all
-_MAKE_ROOM = "Make room on the GPU with a smaller context or quantisation"
-_ROOM_IN_OLLAMA = _MAKE_ROOM.replace("context", "context (num_ctx)")
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
     facts = case.facts
+    if capped := case.log.layers_capped[:1]:
+        summary = f"{case.app.title} cut the layers on the GPU to {facts.gpu_layers}, to stay within its memory"
+        advice = (
+            'Use a smaller context length or quantisation, or turn "Limit Model Offload to Dedicated GPU Memory" off'
+        )
+        return Suspicion("likely", summary, capped, cost_of_layers_in_ram(case) or 0.5, advice=advice)
     if not partly_offloaded(case):
         if has_gpu(case) is False or facts.layers_total:
             return None
@@ -31,9 +35,9 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     else:
         summary = "Some layers are on the CPU, and each token waits for them"
     # A host that was free to take every layer has already found that they do not fit.
-    chosen_by_host = facts.host_app == "ollama" or facts.gpu_layers == -1
+    chosen_by_host = case.app.schedules or facts.gpu_layers == -1
     changes = [] if chosen_by_host else more_layers(case)
-    if facts.host_app == "ollama" and facts.origin.get("gpu_layers") == "request" and done == facts.gpu_layers:
+    if case.app.schedules and facts.origin.get("gpu_layers") == "request" and done == facts.gpu_layers:
         changes = [Change({"gpu_layers": None})]
     elif any(mib > MARGIN_MIB for mib, _ in case.log.overhead):
         changes = [Change(env={"OLLAMA_GPU_OVERHEAD": "0"})]
@@ -53,13 +57,16 @@ def _room_needed(case: Case) -> str:
     if free and weights and weights > free:
         most = size(max(free - cache, free / 2))
         return f"The weights alone take {size(weights)}: use a model or quantisation of at most {most}"
+    name = "num_ctx" if case.app.schedules else "context"
+    make_room = f"Make room on the GPU with a smaller {name} or quantisation"
     context = context_that_fits(case)
-    if context and context >= (case.facts.n_ctx or context + 1) and case.facts.host_app == "ollama":
-        return f"{_ROOM_IN_OLLAMA}; its estimate is cautious, so num_gpu {layer_count(case)} may fit as it is"
+    if context and context >= (case.facts.n_ctx or context + 1) and case.app.schedules:
+        return f"{make_room}; its estimate is cautious, so num_gpu {layer_count(case)} may fit as it is"
     if context and 2048 <= context < (case.facts.n_ctx or 0):
-        name = "num_ctx" if case.facts.host_app == "ollama" else "the context"
-        return f"Lower {name} to {context // (case.facts.n_parallel or 1) // 512 * 512}, or use a smaller quantisation"
-    return _ROOM_IN_OLLAMA if case.facts.host_app == "ollama" else _MAKE_ROOM
+        return (
+            f"Lower the {name} to {context // (case.facts.n_parallel or 1) // 512 * 512}, or use a smaller quantisation"
+        )
+    return make_room
 
 
 def _behind_a_peer(case: Case) -> Suspicion | None:
@@ -87,7 +94,7 @@ def _from_request(case: Case) -> Suspicion | Lacks | None:
     surely_more = asked < _FEWEST_LAYERS and (facts.model_mib or 0) >= 1024
     if total is None and asked > 1 and not surely_more:
         return (
-            Lacks(f"{asked} layers are asked for, of how many the log does not say; log with -lv 4")
+            Lacks(f"{asked} layers are asked for, of how many the log does not say; give the log of the whole load")
             if asked < 30
             else None
         )
@@ -97,10 +104,10 @@ def _from_request(case: Case) -> Suspicion | Lacks | None:
         "likely" if total and has_gpu(case) else "possible",
         f"Only {asked} of {total or 'the'} layers {'is' if asked == 1 else 'are'} asked for on the GPU",
         case.show("gpu_layers"),
-        cost_of_layers_in_ram(case),
+        cost_of_layers_in_ram(case) or 0.5,
         more_layers(case),
         setting="gpu_layers",
-        settle='the "offloaded" line of the log (-lv 4)',
+        settle='the "offloaded" line of the log',
     )
 
 
@@ -124,6 +131,6 @@ CAUSE = Cause(
     "49/49. After a failed GPU start the count is only what was asked for.",
     remedy="Offload every layer, and make room with a smaller context or quantisation.",
     detect=detect,
-    follows_from=("vram-taken", "context-too-large", "fit-surprise"),
+    follows_from=("gpu-memory-underreported", "vram-taken", "context-too-large", "fit-surprise"),
     is_predicted=True,
 )

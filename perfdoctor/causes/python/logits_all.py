@@ -2,6 +2,8 @@ from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 
+_SHORT_PROMPT = 64
+
 
 def detect(case: Case) -> Suspicion | None:
     facts = case.facts
@@ -15,11 +17,14 @@ def detect(case: Case) -> Suspicion | None:
         return Suspicion("harmless", "logits_all is on, and the draft model needs it", evidence)
     # Without the command or the config, the default is only a guess.
     seen = facts.logits_all and (case.host or facts.command or facts.origin.get("logits_all") != "default")
+    # Its cost grows with the prompt, so it cannot be what slows a logged run whose prompts are all short.
+    lengths = [timing.prompt_tokens for timing in facts.timings if timing.prompt_tokens]
+    is_idle = not case.measured and bool(lengths) and max(lengths) < _SHORT_PROMPT
     return Suspicion(
-        "likely" if seen else "possible",
+        "likely" if seen and not is_idle else "possible",
         f"logits_all is {'' if seen else 'probably '}on: the whole vocabulary is scored and copied for every token",
         evidence,
-        cost=0.3 if case.measured else 0.15,
+        stake=0.3 if case.measured else 0.15,
         changes=[Change({"logits_all": False})],
         setting="logits_all",
         behaviour="requests for logprobs are refused",

@@ -2,6 +2,7 @@ from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Timing
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost
 
 _ADVICE = {
     "detokenize": "keep answers shorter or use llama-server: the binding detokenizes the whole answer for every token",
@@ -22,7 +23,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     if not case.facts.state_cache and not saved:
         return answer
     if not isinstance(answer, Suspicion):
-        answer = Suspicion("possible", "the state cache copies the whole context after every request", [], cost=0.2)
+        answer = Suspicion("possible", "the state cache copies the whole context after every request", [], stake=0.2)
     answer.evidence += saved or case.show("state_cache")
     answer.changes, answer.setting, answer.advice = [Change({"state_cache": False})], "state_cache", None
     answer.behaviour = "only the latest prompt stays cached"
@@ -55,7 +56,7 @@ def _by_two_clocks(case: Case) -> Suspicion | None:
     if profile and profile.hottest:
         evidence.append(f"the busiest function outside decoding is {profile.hottest}")
     suspicion = Suspicion(
-        "likely", summary, evidence, overhead / token_ms, advice=_ADVICE.get(largest, _GENERAL_ADVICE)
+        "likely", summary, evidence, Cost(generation=overhead / token_ms), advice=_ADVICE.get(largest, _GENERAL_ADVICE)
     )
     if 0 < case.run.slices < _LEAST_SLICES:
         suspicion.status, suspicion.settle = "possible", "more slices, from a larger --budget"
@@ -79,7 +80,8 @@ def _by_total_time(case: Case) -> Suspicion | Lacks | None:
         "likely" if known else "possible",
         f"{outside / 1000:.1f} of {total / 1000:.1f} s pass outside llama.cpp, {outside / tokens:.1f} ms a token",
         [*case.quote("gen_tps")[:1], *case.log.total_time[:1]] or [f"total time: {total:.0f} ms"],
-        cost=outside / total,
+        stake=outside / total,
+        seconds=outside / 1000,
         advice=_GENERAL_ADVICE,
         settle="`perfdoctor compare` profiles the binding; a slow reader of the stream leaves the same gap",
     )

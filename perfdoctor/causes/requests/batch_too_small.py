@@ -1,9 +1,9 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import Facts
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.state.offload import has_gpu, has_override
 
 _USUAL = 512
@@ -24,7 +24,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     for lead in faster_twins(case, "n_batch", "n_ubatch", *room, rate="prompt_tps", margin=1.25):
         if (larger := _piece(lead.peer.facts) or 0) > size:
             evidence.append(lead.line(f"{larger} at a time"))
-            return Suspicion("likely", summary, evidence, 0.6 * lead.cost, [_raised_to(case, larger)], setting=setting)
+            return Suspicion("likely", summary, evidence, lead.cost, [_raised_to(case, larger)], setting=setting)
     # The engine cuts the batch down to the context.
     if facts.n_ctx and 0 < facts.n_ctx <= size and not raised:
         return None
@@ -44,7 +44,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         "likely" if clear else "possible",
         summary,
         evidence,
-        cost=(0.4 if gpu or size <= 8 else 0.15) * (1 - size / targets[0]),
+        stake=(0.4 if gpu or size <= 8 else 0.15) * (1 - size / targets[0]),
         changes=[_raised_to(case, target) for target in targets],
         setting=setting,
         behaviour="the compute buffers grow with the batch",
@@ -64,7 +64,7 @@ def _by_first_batch(case: Case) -> Suspicion | None:
         "possible",
         f"the first batch took as long as {facts.load_ms * tokens / ms:.0f} of the prompt's {tokens} tokens",
         case.quote("load_ms", "prompt_tps"),
-        cost=0.3,
+        stake=0.3,
         changes=[Change({"n_batch": _USUAL})],
         setting="n_batch",
         settle="the call's n_batch; LangChain's default is 8",

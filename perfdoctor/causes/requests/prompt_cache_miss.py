@@ -26,6 +26,8 @@ def detect(case: Case) -> Suspicion | None:
     # perfdoctor's own prompts differ from their first token, so that none is served from the cache.
     if (case.measured or case.run.slices) and not case.watched:
         return None
+    if case.app.is_benchmark:
+        return None
     facts, activity = case.facts, activity_of(case)
     if activity and (found := _counted(case, activity)):
         return found
@@ -38,6 +40,7 @@ def detect(case: Case) -> Suspicion | None:
     # Reading a few lines again costs nothing, and is what every new chat does.
     short = bool(timings) and all((each.request_tokens or each.prompt_tokens or 0) < _LONG_PROMPT for each in timings)
     evidence = [] if short else _poor_matches(case)[:2]
+    evidence += [] if timings else _growing_prompts(case)
     off = facts.cache_prompt is False
     if often and (counted or len(missed) >= 2):
         sizes = ", ".join(str(timing.prompt_tokens) for timing in missed[:6])
@@ -50,7 +53,7 @@ def detect(case: Case) -> Suspicion | None:
         "likely" if sure else "possible",
         "the prompt cache is off" if off else "little of each prompt is served from the cache",
         [*evidence, *(case.show("cache_prompt") if off else [])],
-        cost=reading / (reading + generating) if reading and generating else 0.3,
+        stake=reading / (reading + generating) if reading and generating else 0.3,
         changes=[Change({"cache_prompt": True})] if off else [],
         advice=None if off else _KEEP_START,
         setting="cache_prompt" if off else None,
@@ -112,10 +115,18 @@ def _is_next_turn_read_whole(before: Timing, now: Timing) -> bool:
     return read >= max(_LONG_PROMPT, 0.9 * whole) and 0.95 * earlier <= whole <= 2 * earlier + _LONG_PROMPT
 
 
+def _growing_prompts(case: Case) -> list[str]:
+    """Return koboldcpp's lines for a long prompt and a somewhat longer one after it. It counts only what it reads."""
+    for (before, first), (now, second) in pairwise(case.log.prompts_begun):
+        if 4 * _LONG_PROMPT <= before < now <= 2 * before:
+            return [first, second]
+    return []
+
+
 def _poor_matches(case: Case) -> list[str]:
     """Lines that say a cached prompt was chosen, and that much of it had to be thrown away."""
     poor = [line for share, line in case.log.share_kept if share < 0.75]
-    poor += [] if case.log.reprocessed else case.log.long_cache_dropped[:1]
+    poor += [] if case.log.reprocessed else [line for tokens, line in case.log.cache_dropped if tokens >= 1000][:1]
     return poor + [line for (cached, read), line in case.log.cached_and_read if cached < 32 and read > 4 * _LONG_PROMPT]
 
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import alike, leads, same_model
 from perfdoctor.record.change import Change
@@ -17,7 +19,11 @@ def detect(case: Case) -> Suspicion | None:
         drafted, accepted = facts.activity.drafts.tokens, facts.activity.accepted
     method = facts.other.get(_METHOD) if facts.other.get(_METHOD) != "none" else None
     # Left alone, a method that needs the draft file would stop the server from starting.
-    off = {name: None for name, given in (("draft_model", facts.draft_model), (_METHOD, method)) if given}
+    off: dict[str, Any] = {
+        name: None for name, given in (("draft_model", facts.draft_model), (_METHOD, method)) if given
+    }
+    if case.app.schedules and (off or drafted):
+        off = {"--spec-draft-n-max": 0}
     evidence = [*case.show("draft_model"), *[f"{_METHOD} {method}"] * bool(method), *case.log.acceptance[:2]]
     if (off or drafted) and not case.measured and (ahead := leads(case, _without_drafts(case), "gen_tps", 1.1)):
         summary, lead = "It generates more slowly with drafts than without", ahead[0]
@@ -32,7 +38,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely" if sure else "possible",
             f"only {rate:.0%} of {drafted} drafted tokens were accepted",
             evidence or [f"{accepted} of {drafted} accepted"],
-            cost=0.5 - rate,
+            stake=0.5 - rate,
             changes=[Change(off)] if off else [],
             advice=f"{'or try' if off else 'try'} shorter drafts: --spec-draft-n-max 3 (--draft-max in older builds)",
             setting="draft_model",

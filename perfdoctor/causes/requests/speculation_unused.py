@@ -3,10 +3,12 @@ import re
 from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.builds import upstream_build
 from perfdoctor.record.change import Change
+from perfdoctor.settings.dialects.ollama import runs_llama_server
 from perfdoctor.state.case import Case
 from perfdoctor.state.traffic import activity_of
 
 _ENOUGH_TOKENS = 200
+_USUAL_DRAFT = 4  # tokens
 _METHOD = "--spec-type"
 _FIRST_BUILD_WITH_HEADS = 9200  # roughly
 
@@ -45,10 +47,12 @@ def detect(case: Case) -> Suspicion | None:
     build = upstream_build(facts)
     able = build >= _FIRST_BUILD_WITH_HEADS if build else facts.command and log.since_fitting
     off = log.drafting_off or (shown and able and not asked and not log.fork)
-    if heads and off and not log.drafting_refused and not facts.host_app:
+    is_ollamas = case.app.schedules and runs_llama_server(facts)
+    if heads and off and not log.drafting_refused and (is_ollamas or not facts.host_app):
         summary = "The model has its own head for drafting, and it is not used"
-        changes, behaviour = [Change({_METHOD: "draft-mtp"})], "The head and its cache take GPU memory"
-        settle = f"the same requests with {_METHOD} draft-mtp"
+        changes = [Change({"--spec-draft-n-max": _USUAL_DRAFT} if is_ollamas else {_METHOD: "draft-mtp"})]
+        behaviour = "The head and its cache take GPU memory"
+        settle = "the same requests with drafting on"
         return Suspicion(
             "possible", summary, heads[:1] + log.drafting_off[:1], 0.3, changes, None, None, behaviour, settle
         )

@@ -32,7 +32,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible" if short or (count == 1 and not longest) else "likely",
         summary + (f"; it was at most {longest} tokens long" if short else ""),
         evidence,
-        cost=0.05 if short else reading / (reading + generating) if reading and generating else 0.5,
+        stake=0.05 if short else reading / (reading + generating) if reading and generating else 0.5,
         settle="a log of several turns of a long chat would show what it costs" if short or count == 1 else None,
         seconds=(forced.seconds or None) if forced else None,
     )
@@ -41,12 +41,12 @@ def detect(case: Case) -> Suspicion | None:
 
 def _with_fix(case: Case, found: Suspicion) -> Suspicion:
     found.advice = "Keep the start of the prompt the same on every turn: have the client only add to its history"
-    if not case.log.recurrent and not case.facts.swa_full:
+    if not case.log.recurrent and not case.facts.swa_full and "swa_full" not in case.app.lacks:
         found.changes = [Change({"swa_full": True})]
         found.behaviour = "the KV cache grows to the full context on every layer"
     elif not case.facts.host_app:
         found.advice += ". A recent llama-server also rewinds further with --ctx-checkpoints 64"
-        found.advice += " --checkpoint-min-step 1024" * (not case.log.fork)
+        found.advice += " --checkpoint-min-step 1024" * ("--checkpoint-min-step" not in case.app.lacks)
     return found
 
 

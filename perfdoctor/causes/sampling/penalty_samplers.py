@@ -27,7 +27,7 @@ def detect(case: Case) -> Suspicion | None:
     verdict = judged(case, suspicion, 1, hint=hint)
     # A penalty of 1.1 was long the default everywhere, so its presence says little of whose fault slow sampling is.
     if verdict and verdict.status == "likely" and (costlier_suspect or facts.origin.get(setting) in ("default", "log")):
-        verdict.status, verdict.cost = "possible", min(verdict.cost, 0.15)
+        verdict.status, verdict.stake = "possible", min(verdict.weight, 0.15)
     return verdict
 
 

@@ -1,6 +1,7 @@
 from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.sampler import sampling_lines, sampling_ms, slow_share
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import Cost
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -15,7 +16,7 @@ def detect(case: Case) -> Suspicion | None:
         "likely",
         summary,
         [*sampling_lines(case), *case.quote("gen_tps")[:1]],
-        cost=share,
+        stake=Cost(generation=share) if rate else share,
         settle=None if known else "the command line or the request would show which sampler it is",
     )
 

@@ -127,8 +127,6 @@ def _by_settings(case: Case) -> Suspicion | None:
 
 
 def _suspicion(case: Case, whole: Activity, why: Unload, found: Suspicion) -> Suspicion:
-    facts = case.facts
-    ollama, swap = facts.host_app == "ollama", facts.launcher == "llama-swap"
     # A router's watched clients are runs of one server, as the loads of one log are.
     clients = [case.run, *case.peers] if case.run.traffic or case.watched else []
     models = max(2, len({run.facts.model_path for run in [*same_log(case), *clients]} - {None}))
@@ -138,13 +136,13 @@ def _suspicion(case: Case, whole: Activity, why: Unload, found: Suspicion) -> Su
         found.behaviour = _HOLDS_MEMORY
     elif why == "crashed":
         found.advice = "Mend the crash that is logged before each load; if memory ran out, lower the context"
-    elif swap and why == "evicted":
+    elif case.app.swaps_servers and why == "evicted":
         found.advice = (
             "If they fit together, list them in one of the groups of llama-swap's config.yaml, with swap: false"
         )
-    elif swap:
+    elif case.app.swaps_servers:
         found.advice, found.behaviour = "Set ttl: 0 for the model in llama-swap's config.yaml", _HOLDS_MEMORY
-    elif not ollama:
+    elif not case.app.schedules:
         found.advice = f"If they fit together, start the router with --models-max {models}; or use one model"
     elif why == "expired":
         found.changes, found.behaviour = [Change(env={"OLLAMA_KEEP_ALIVE": "-1"})], _HOLDS_MEMORY

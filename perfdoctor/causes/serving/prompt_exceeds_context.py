@@ -1,4 +1,5 @@
 from perfdoctor.causes.cause import Cause, Suspicion
+from perfdoctor.causes.evidence.ram import has_room_for
 from perfdoctor.causes.evidence.slots import context_a_client, shares_of_context
 from perfdoctor.causes.evidence.vram import kv_mib, spare_mib
 from perfdoctor.predict.memory import memory_of
@@ -19,6 +20,8 @@ def detect(case: Case) -> Suspicion | None:
     activity, facts = activity_of(case), case.facts
     if not activity:
         return None
+    if activity.cache_full:
+        return _shared_cache_is_full(case, activity)
     trimmed = case.times(case.log.history_trimmed)
     cut, shifts = activity.cut.count, activity.shifts
     if not (cut or shifts or trimmed):
@@ -37,6 +40,10 @@ def detect(case: Case) -> Suspicion | None:
         return Suspicion("harmless", f"{summary}, in {plural(max(1, activity.requests), 'request')}", evidence)
     wanted = -(-max(int(1.25 * activity.longest_prompt), 2 * limit, _STEP + 1) // _STEP) * _STEP
     wanted = min(wanted, facts.n_ctx_train or wanted)
+    is_longest = wanted <= limit
+    while wanted > limit and not case.measured and not has_room_for(case, {"n_ctx": wanted * slots}):
+        wanted -= _STEP // 4
+    reason = "The model has no longer context" if is_longest else "No longer context fits in memory"
     sure = cut > 1 or trimmed > 2 or (cut and (activity.requests <= 2 or case.run.asked))
     return Suspicion(
         "likely" if sure else "possible",
@@ -44,10 +51,25 @@ def detect(case: Case) -> Suspicion | None:
         evidence,
         0.6 if cut or trimmed else 0.2,
         [Change({"n_ctx": wanted * (1 if facts.host_app else slots)})] if wanted > limit else [],
-        None if wanted > limit else "The model has no longer context: have the client send less",
+        None if wanted > limit else f"{reason}: have the client send less",
         "n_ctx",
-        _memory(case, wanted * slots),
+        _memory(case, wanted * slots) if wanted > limit else None,
         None if sure else "a log of several turns, to see whether it happens on each",
+    )
+
+
+def _shared_cache_is_full(case: Case, activity: Activity) -> Suspicion:
+    facts = case.facts
+    changes = [Change({"n_parallel": 1})]
+    if facts.n_ctx:
+        changes.insert(0, Change({"n_ctx": facts.n_ctx * max(activity.most_at_once, 2)}))
+    return Suspicion(
+        "likely",
+        f"{plural(activity.cache_full, 'request')} failed, as those at work together outgrew their shared context",
+        case.log.cache_full[-2:],
+        0.6,
+        changes,
+        "Or use fewer slots, so that requests wait their turn" if facts.n_ctx else None,
     )
 
 
@@ -61,9 +83,7 @@ def _memory(case: Case, context: int) -> str:
     if not cache or not now or context <= now:
         return "The KV cache grows with the context"
     more = memory_of(scenario_of(case).with_setup(context=context)).everywhere("cache") - cache
-    return f"The KV cache needs {size(more)} more" + (
-        "" if spare is None else ", which fits" if more <= spare else ", which does not fit"
-    )
+    return f"The KV cache needs {size(more)} more" + ", which fits" * (spare is not None and more <= spare)
 
 
 CAUSE = Cause(
@@ -72,7 +92,7 @@ CAUSE = Cause(
     explanation="A prompt that does not fit loses its oldest part, at a different place on each turn. The cached "
     "prompt then matches nothing and all is read again, and the model never sees what was cut.",
     signs="`truncating input prompt`, `input truncated`, `exceeds the available context size`, or repeated context "
-    "shifts.",
+    "shifts; `Context size has been exceeded` where slots share one cache.",
     look_alikes="One overlong request among many. koboldcpp's context shifting keeps its cache. A context below the "
     "training length is no fault while the prompts fit.",
     remedy="Raise the context (`OLLAMA_CONTEXT_LENGTH`, `num_ctx`, `-c`) above the longest prompt and its answer.",

@@ -4,9 +4,13 @@ from perfdoctor.record.activity import Activity
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import plural
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.state.traffic import MATTERS, activity_of, price, share_of
 
 _LEAST_S = 3.0
+_FEWEST_THREADS = 4
+_SEND_FEWER = "Send fewer requests at once, or spread them over more servers"
+_ONE_SLOT = "Ollama gives this architecture one slot: run it in llama-server with -np, or start a second server"
 _MOST_SLOTS = 4  # more seldom fit, and each slows the others
 _MOST_SLOTS_TO_TRY = 16  # where an experiment can tell
 
@@ -16,6 +20,10 @@ def detect(case: Case) -> Suspicion | Lacks | None:
     if not activity:
         return None
     queued, slots = activity.queued, _slots(case)
+    if (refusal := case.log.one_slot_only[:1]) and not queued.count and not activity.placed:
+        summary = "Ollama serves this architecture one request at a time, whatever OLLAMA_NUM_PARALLEL says"
+        settle = "the request lines of the log, which show whether any had to wait"
+        return Suspicion("possible", summary, refusal, 0.4, advice=_ONE_SLOT, settle=settle)
     if not (queued.count or activity.refused or activity.longest_line or case.log.queue_full):
         return _by_overlap(case, activity) if not slots and activity.placed < activity.answers.count else None
     share = share_of(activity, queued.seconds)
@@ -40,7 +48,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         evidence,
         share or 0.4,
         [change] if change else [],
-        None if change else "Send fewer requests at once, or spread them over more servers",
+        None if change else _ONE_SLOT if _has_one_slot_only(case) else _SEND_FEWER,
         behaviour=trade,
         settle=None if known else "the start of the log, which gives the number of slots",
         seconds=queued.seconds or None,
@@ -57,14 +65,26 @@ def _by_overlap(case: Case, activity: Activity) -> Suspicion | Lacks | None:
         "Several requests were open at once, so they either waited for a slot or shared the speed",
         [f"at least {activity.most_open} of {activity.requests} requests were open at once"],
         0.4,
-        [change],
-        "Or send fewer requests at once",
-        behaviour=context,
+        [change] if _gains_from_slots(case) else [],
+        "Or send fewer requests at once" if _gains_from_slots(case) else _SEND_FEWER,
+        behaviour=context if _gains_from_slots(case) else None,
         settle="the start of the log, which gives the number of slots",
     )
 
 
+def _has_one_slot_only(case: Case) -> bool:
+    return bool(case.log.one_slot_only) or case.app.slots_for(case.facts.architecture, 2) == 1
+
+
+def _gains_from_slots(case: Case) -> bool:
+    """A few threads have no arithmetic to spare for a second request. An experiment finds that out for itself."""
+    has_few_threads = 0 < (case.facts.n_threads or 0) < _FEWEST_THREADS and cpu_time_share(case) > 0.5
+    return not _has_one_slot_only(case) and (case.measured or not has_few_threads)
+
+
 def _slots(case: Case) -> int | None:
+    if _has_one_slot_only(case):
+        return 1
     variable = case.facts.host_settings.get("OLLAMA_NUM_PARALLEL", "")
     seen = case.run.asked.most_at_once if case.run.asked else None
     return case.facts.n_parallel or (int(variable) if variable.isdecimal() else 0) or seen
@@ -81,7 +101,7 @@ def _more_slots(case: Case, activity: Activity, slots: int) -> tuple[Change | No
     most = _MOST_SLOTS_TO_TRY if case.run.asked else _MOST_SLOTS
     clients = case.profile.clients if case.run.asked and case.profile else 0
     wanted = min(most, max(slots + 1, activity.longest_line + 1, clients))
-    if wanted <= slots:
+    if wanted <= slots or not _gains_from_slots(case):
         return None, None
     change, context = with_slots(case, slots, wanted)
     return change, f"Requests that run together are each slower. {context}"

@@ -1,7 +1,7 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.state.cards import own_readings
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.state.offload import has_gpu
 
 _SHORTEST_SECONDS = 0.5  # the kernel counts CPU time in ticks of 10 ms
@@ -21,7 +21,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely" if contested >= 0.5 else "possible",
             f"other processes kept {others:.1f} of {cpus} CPUs busy",
             [f"during generation other processes used {others:.1f} CPUs, and the engine needs {needed} of {cpus}"],
-            cost=min(0.7, 0.2 + contested / (needed + contested)),
+            stake=min(0.7, 0.2 + contested / (needed + contested)),
             advice="stop the other work",
             settle="measure again on a quiet machine",
         )
@@ -30,7 +30,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely" if steal >= 10 else "possible",
             f"the hypervisor gave {steal:.0f}% of the CPU time to other guests",
             [f"steal time during generation: {steal:.0f}%"],
-            cost=min(0.7, steal / 100 * (2 if needed > 1 else 1)),
+            stake=min(0.7, steal / 100 * (2 if needed > 1 else 1)),
             advice="move to an instance with dedicated cores",
         )
     idle = case.run.usage.get("idle")
@@ -43,7 +43,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible",
         "the GPU is busy while the engine is idle",
         [f"{busy:.0f}% busy over {idle.seconds:.0f} s without a request"],
-        cost=busy / 200,
+        stake=busy / 200,
         advice="stop the other program on the GPU",
         settle="nvidia-smi or amd-smi lists the processes on the GPU",
     )

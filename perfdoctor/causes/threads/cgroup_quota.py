@@ -1,9 +1,9 @@
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.logs.rules import Signs
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import plural, thread_changes
+from perfdoctor.state.cost import cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | Lacks | None:
@@ -30,7 +30,7 @@ def detect(case: Case) -> Suspicion | Lacks | None:
         "likely",
         f"{plural(threads, 'thread') if threads else 'held back'} under a quota of {plural(quota, 'CPU')}",
         evidence,
-        cost=min(0.9, max(held, 1 - 0.7 * quota / max(threads, quota))),
+        stake=min(0.9, max(held, 1 - 0.7 * quota / max(threads, quota))),
         changes=changes,
         advice=None if changes else "raise the CPU limit of the container or job",
         setting="n_threads" if changes else None,
@@ -60,7 +60,7 @@ def _from_log(case: Case, threads: int) -> Suspicion | Lacks | None:
         "possible",
         f"over a second a token on {threads} threads, as when a container or job may use fewer CPUs than it sees",
         [*container[:1], *case.show("n_threads", "gen_tps")],
-        cost=0.7 if container else 0.4,
+        stake=0.7 if container else 0.4,
         settle=settle,
     )
 

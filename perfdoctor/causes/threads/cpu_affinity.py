@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import pinned_cpus, plural, wrapper_of
+from perfdoctor.state.cost import cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -26,7 +26,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible",
         f"the run is confined to {plural(pinned, 'CPU')} of {offered or cores}",
         evidence,
-        cost=0.3 * max(weight, 0.2) * (1 - pinned / cores),
+        stake=0.3 * max(weight, 0.2) * (1 - pinned / cores),
         changes=unpinned,
         behaviour="the run may use every core",
     )

@@ -1,8 +1,8 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.features import lacks
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 
 # OMP_NUM_THREADS is not here: ggml names its own count, which overrides it.
 _SLOWING = {
@@ -24,7 +24,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely" if facts.features.get("OPENMP") else "possible",
             f"OMP_THREAD_LIMIT lets {limit} of the {facts.n_threads} threads run",
             [f"OMP_THREAD_LIMIT={limit}", *case.show("n_threads")],
-            cost=0.8 * (1 - int(limit) / (facts.n_threads or 1)),
+            stake=0.8 * (1 - int(limit) / (facts.n_threads or 1)),
             changes=[Change(env={"OMP_THREAD_LIMIT": None})],
         )
     if lines := case.log.two_openmps:
@@ -37,7 +37,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible",
         f"{' and '.join(names)} can keep OpenMP's threads from working side by side",
         [f"{name}={facts.env[name]}" for name in names],
-        cost=0.3,
+        stake=0.3,
         changes=[Change(env=dict.fromkeys(names))],
     )
 

@@ -1,9 +1,9 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import plural, thread_changes, usable_cores, visible_cpus
+from perfdoctor.state.cost import cpu_time_share
 
 _MORE_THAN_ANY_MACHINE = 768
 _ADVICE = "set the threads to the number of physical cores"
@@ -22,7 +22,7 @@ def detect(case: Case) -> Suspicion | None:
             "likely",
             f"{threads} threads on {plural(cpus, 'CPU')}" if cpus else f"{threads} threads, more than any CPU can run",
             case.show("n_threads"),
-            cost=max(weight, 0.2) * (0.95 - 0.6 * (cpus or 0) / threads),
+            stake=max(weight, 0.2) * (0.95 - 0.6 * (cpus or 0) / threads),
             changes=thread_changes(case, _counts(cores), prompts_too=prompt_threads > cpus) if cpus and cores else [],
             advice=None if cpus else _ADVICE,
             setting="n_threads",
@@ -42,7 +42,7 @@ def detect(case: Case) -> Suspicion | None:
         "possible",
         f"{threads} threads on {cores} cores" if case.host else f"a thread on every one of {cpus} logical CPUs",
         case.show("n_threads"),
-        cost=0.25 * weight,
+        stake=0.25 * weight,
         changes=thread_changes(case, _counts(cores)),
         setting="n_threads",
         settle="run again with fewer threads; a CPU without SMT or efficiency cores can use them all",

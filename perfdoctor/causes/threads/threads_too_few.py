@@ -1,9 +1,9 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.peers import faster_twins
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.cores import plural, thread_changes, usable_cores, visible_cpus
+from perfdoctor.state.cost import cpu_time_share
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -33,7 +33,7 @@ def _against_cores(case: Case, threads: int, cores: int, weight: float) -> Suspi
             "likely" if prompt_threads * 2 <= cores else "possible",
             f"prompts are read by {plural(prompt_threads, 'thread')} on {cores} cores",
             [*case.show("n_threads_batch"), machine],
-            cost=0.3 * weight * (1 - prompt_threads / cores),
+            stake=0.3 * weight * (1 - prompt_threads / cores),
             changes=[Change({"n_threads_batch": cores})],
             setting="n_threads_batch",
         )
@@ -46,7 +46,7 @@ def _against_cores(case: Case, threads: int, cores: int, weight: float) -> Suspi
         "likely" if clear else "possible",
         f"{plural(threads, 'thread')} on {cores} cores",
         [*case.show("n_threads"), machine],
-        cost=weight * (1 - threads / cores) * (0.8 if threads < 8 else 0.4),
+        stake=weight * (1 - threads / cores) * (0.8 if threads < 8 else 0.4),
         changes=thread_changes(case, counts, prompts_too=few_for_prompts),
         setting="n_threads",
     )
@@ -60,9 +60,17 @@ def _from_log(case: Case, threads: int, weight: float) -> Suspicion | None:
             "possible",
             "a single thread does all the work" if cpus is None else "the engine sees a single CPU",
             evidence,
-            cost=0.5 * weight,
+            stake=0.5 * weight,
             advice="set the threads to the number of physical cores; give a VM or container more than one",
             settle="`perfdoctor check` on that machine counts its cores",
+        )
+    features = case.facts.features
+    # Only Intel's cores since 2021 have the one without the other, and no such CPU has fewer than four.
+    if not cpus and threads <= 2 and features.get("AVX_VNNI") and not features.get("AVX512"):
+        summary = f"{plural(threads, 'thread')} on a CPU that has four cores or more"
+        changes = thread_changes(case, [4])
+        return Suspicion(
+            "likely", summary, evidence + case.show("features"), 0.4 * weight, changes, setting="n_threads"
         )
     # A hybrid CPU's default is its performance cores: as few as 6 of 20 CPUs, or 8 of 32.
     if not cpus or not (threads * 3 <= cpus if threads <= 4 else threads * 4 < cpus):
@@ -72,7 +80,7 @@ def _from_log(case: Case, threads: int, weight: float) -> Suspicion | None:
         "likely" if clear else "possible",
         f"{plural(threads, 'thread')} on {cpus} logical CPUs",
         evidence,
-        cost=weight * (1 - 2 * threads / cpus) * (0.6 if clear else 0.3),
+        stake=weight * (1 - 2 * threads / cpus) * (0.6 if clear else 0.3),
         changes=thread_changes(case, [cpus // 2]),
         setting="n_threads",
         settle="a log shows logical CPUs only: `perfdoctor compare` tries other counts",

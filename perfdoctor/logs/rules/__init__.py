@@ -9,9 +9,11 @@ from perfdoctor.logs.rules import (
     devices,
     features,
     koboldcpp,
+    labels,
     lm_studio,
     model,
     ollama,
+    other_hosts,
     placement,
     program,
     settings,
@@ -26,8 +28,8 @@ from perfdoctor.logs.rules.signs import Signs, signs_in
 
 __all__ = ["COMMAND", "HOSTS", "SUBJECTS", "UNDER_OLLAMA", "Signs", "rules_for", "signs_in", "vocabulary"]
 
-SUBJECTS = (program, features, devices, model, placement, settings, timings, slots, bench, batched_bench)
-HOSTS = (ollama, ollama_serving, koboldcpp, lm_studio, llama_swap)
+SUBJECTS = (program, features, devices, model, placement, settings, timings, slots, bench, batched_bench, labels)
+HOSTS = (ollama, ollama_serving, koboldcpp, lm_studio, llama_swap, other_hosts)
 
 _BY_WORD: dict[bytes, list[Rule]] = {}
 for _rule in RULES:

@@ -153,14 +153,19 @@ def _add(load: ModelLoad, test: _Test, rate: float | None) -> None:
         row.requests.add("prompt" if prompt else "gen", tokens, round(1000 * tokens / rate, 2), load.line, rate)
 
 
+def read_column(load: ModelLoad, column: str, text: str) -> None:
+    """Set the fact that llama-bench gives under this title."""
+    if column in _FACT_OF:
+        name, read = _FACT_OF[column]
+        if (value := read(text)) is not None:
+            load.set(name, value)
+    elif column not in _NO_SETTINGS and (column, text) != ("n_depth", "0"):
+        load.facts.other[column] = text if integer(text) is None else integer(text)
+
+
 def _configure(row: ModelLoad, settings: dict[str, str]) -> None:
     for column, text in settings.items():
-        if column in _FACT_OF:
-            name, read = _FACT_OF[column]
-            if (value := read(text)) is not None:
-                row.set(name, value)
-        elif column not in _NO_SETTINGS and (column, text) != ("n_depth", "0"):
-            row.facts.other[column] = text if integer(text) is None else integer(text)
+        read_column(row, column, text)
     for backend in settings.get("backend", settings.get("backends", "")).split(","):
         row.backend(backend.strip())
     gpu_backends = [backend for backend in row.facts.backends if backend not in ("CPU", "BLAS", "RPC")]

@@ -4,7 +4,10 @@ import re
 
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, nothing, rule
+from perfdoctor.record.facts import Buffer, BufferKind
 
+_HELD: tuple[BufferKind, ...] = ("model", "kv", "compute")
+_MOST_ROWS = 64
 _NAME = r"(?P<backend>[A-Za-z]{3,9})(?P<index>\d{0,2})(?:\[[^\]]{0,80}\])?"
 
 
@@ -119,6 +122,18 @@ def _projected_device(load: ModelLoad, found: Match) -> None:
 )
 def _breakdown(load: ModelLoad, found: Match) -> None:
     load.device(found["backend"], int(found["index"] or 0), name=found["name"], total_mib=float(found["total"]))
+
+
+@rule(
+    "llama_memory_breakdown_print common_memory_breakdown_print",
+    rf"\| - (?P<device>\w{{3,20}})(?: \([^|]{{1,140}}\))? \| "
+    rf"(?:{INT} = {INT} \+ \( ?)?{INT} = ({INT}) \+ ({INT}) \+ ({INT})",
+)
+def _held_in_breakdown(load: ModelLoad, found: Match) -> None:
+    device = "CPU" if found["device"] == "Host" else found["device"]
+    sizes = zip(_HELD, map(float, found.groups()[1:]), strict=True)
+    if len(load.memory_table) < _MOST_ROWS:
+        load.memory_table[device] = [Buffer(device, kind, mib) for kind, mib in sizes if mib]
 
 
 @rule("host", rf"vs\. ({INT}) MiB of total host memory")

@@ -5,6 +5,7 @@ import re
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.model import read_path
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, integer, rule
+from perfdoctor.record.events import count_cut
 
 _KOBOLD_COUNTS = {
     "gpulayers": "gpu_layers",
@@ -154,7 +155,7 @@ def _kobold_request(load: ModelLoad, found: Match) -> None:
         # A full context is shifted, unless the client has changed the start of what it kept.
         full = int(found["held"]) >= _FULL * int(found["ctx"]) and timing.prompt_tokens > timing.request_tokens / 2
         if full and "full" in load.keys:
-            load.activity.cut.add()
+            count_cut(load.activity)
         if full:
             load.keys.add("full")
 

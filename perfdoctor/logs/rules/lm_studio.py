@@ -36,3 +36,9 @@ def _lm_studio_experts(load: ModelLoad, found: Match) -> None:
 def _lm_studio_cache(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "lm-studio")
     load.set("kv_offload", found[1] == "ON")
+
+
+@rule("adjusted", rf"GPU offload layers was adjusted from '(max|{INT})' to '({INT})' to respect the strict")
+def _lm_studio_cap(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "lm-studio")
+    load.set("gpu_layers", int(found[2]))

@@ -138,7 +138,8 @@ def _free_at_load(load: ModelLoad, library: str, index: int, free: float | None)
 @rule("requested", rf'msg="loading model" "model layers"=({INT}) requested=(-?{INT})')
 def _requested(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
-    load.hint("n_layer", int(found[1]) - 1)
+    if int(found[1]) > 1:
+        load.hint("n_layer", int(found[1]) - 1)
     if int(found[2]) >= 0:
         load.keys.add("num_gpu")
         load.set("gpu_layers", int(found[2]), "request")
@@ -173,8 +174,9 @@ rule("reporting", r"_device_get_memory .{0,160}memory reporting free: \d", once=
 @rule("inference", r'msg="inference compute"', Stage.START)
 def _gpu(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
-    identity = given.get("id", "")
+    identity = given.get("id") or given.get("name", "")
     load.keys.add("discovered")
+    load.hint("host_app", "ollama")
     if (index := _numbered(load, identity)) is not None:
         load.device(
             given.get("library", ""),
@@ -187,8 +189,22 @@ def _gpu(load: ModelLoad, found: Match) -> None:
         )
 
 
+@rule("selecting", r'msg="selecting GPU backend for llama-server model" library=(\w{2,12})')
+def _chosen_backend(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "ollama")
+    load.hint("host_version", "0.30+")
+    load.backend(found[1])
+
+
+@rule("required_driver", r'driver=\d{1,4} required_driver="\d')
+@rule("old", r'msg="NVIDIA driver too old"')
+def _old_driver(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "ollama")
+
+
 @rule("dropping", r'msg="dropping (?:ROCm device|integrated GPU)')
 def _dropped_since_0_30(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "ollama")
     load.hint("host_version", "0.30+")
 
 

@@ -15,7 +15,7 @@ _FIRST_BUILD = {"build =": 450, "build=": 550, "version:": 1600, "build:": 550, 
 _FIRST_BUILD_WITH_COMPILER = 3700
 _SURELY_FALSE = 1000
 _CONFIG_INI_FILES = 2  # the system's and the user's
-_SPEED_VARIABLE = r"(?:GGML|OMP|LLAMA|KMP)_[A-Z\d_]{2,50}|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|HSA_OVERRIDE_GFX_VERSION"
+SPEED_VARIABLE = r"(?:GGML|OMP|LLAMA|KMP)_[A-Z\d_]{2,50}|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES|HSA_OVERRIDE_GFX_VERSION"
 _ONLY_ASKS = re.compile(r" (?:--version|--help|-h|--list-devices)(?: |$)")
 
 
@@ -91,7 +91,7 @@ def _binding_version(load: ModelLoad, found: Match) -> None:
     load.set("binding_version", found[1])
 
 
-@rule("export set env Env", rf"(?:export |set |\$[eE]nv:)({_SPEED_VARIABLE}) ?= ?\"?([^\s\"]{{0,80}})", own=False)
+@rule("export set env Env", rf"(?:export |set |\$[eE]nv:)({SPEED_VARIABLE}) ?= ?\"?([^\s\"]{{0,80}})", own=False)
 def _variable(load: ModelLoad, found: Match) -> None:
     if len(load.facts.env) < 64:
         load.facts.env[found[1]] = found[2]

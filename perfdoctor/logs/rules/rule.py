@@ -33,6 +33,7 @@ class Rule:
     differs: Callable[[ModelLoad, Match], bool] | None = None  # ... but only if this holds
     own: bool = True  # a match shows that the text is llama.cpp's
     once: bool = False  # reading such a line again tells the load nothing new
+    is_label: bool = False  # a person's heading for the figures below it: after others, it begins a run
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -48,9 +49,10 @@ def rule(
     differs: Callable[[ModelLoad, Match], bool] | None = None,
     own: bool = True,
     once: bool = False,
+    is_label: bool = False,
 ) -> Callable[[Read], Read]:
     def register(read: Read) -> Read:
-        RULES.append(Rule(words, pattern, read, stage, key, differs, own, once))
+        RULES.append(Rule(words, pattern, read, stage, key, differs, own, once, is_label))
         return read
 
     return register

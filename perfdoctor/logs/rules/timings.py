@@ -3,6 +3,7 @@
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import DURATION, INT, NUMBER, Match, fields, integer, nothing, number, rule, seconds_in
 from perfdoctor.record.activity import Span
+from perfdoctor.record.events import Load, count_load, count_stall
 from perfdoctor.settings.descriptions import about
 
 _RATE = rf"(?:[^()]{{0,12}}\([^(),]{{0,40}}, ({NUMBER}) tokens per second)?"
@@ -117,20 +118,34 @@ def _ollama_count(load: ModelLoad, found: Match) -> None:
     load.requests.expect("count", int(found[2]))
 
 
-@rule("duration", rf"(prompt eval|eval|load) duration: ({DURATION})", Stage.SERVING, own=False)
+@rule("duration", rf"(prompt eval|eval|load|total) duration: ({DURATION})", Stage.SERVING, own=False)
 def _ollama_duration(load: ModelLoad, found: Match) -> None:
     ms = 1000 * seconds_in(found[2])
     if found[1] == "load":
+        load.hint("host_app", "ollama")
         load.hint("load_ms", round(ms, 2))
         _ollama_load(load, ms / 1000)
-    elif tokens := load.requests.sizes.pop("count", 0):
+    elif found[1] != "total" and (tokens := load.requests.sizes.pop("count", 0)):
         load.requests.add("gen" if found[1] == "eval" else "prompt", tokens, ms, load.line)
+    _against_total(load, found[1], ms / 1000)
+
+
+def _against_total(load: ModelLoad, part: str, seconds: float) -> None:
+    """`ollama run --verbose` gives a request's whole time first and its generation last. The rest is a stall."""
+    requests = load.requests
+    if part == "total":
+        requests.unclaimed_s, requests.total_line = seconds, load.line
+    elif requests.total_line:
+        requests.unclaimed_s -= seconds
+        if part == "eval":
+            count_stall(load.activity, "host", requests.unclaimed_s, (requests.total_line, load.line))
+            requests.total_line = ""
 
 
 def _ollama_load(load: ModelLoad, seconds: float) -> None:
     # Pasted answers can be of several models or machines, so a second load is not called a reload.
     if seconds >= _LEAST_LOAD_S and load.stay is None:
-        load.activity.loads.add(seconds)
+        count_load(load.activity, Load(seconds))
         load.activity.add_span(Span(load.scheduler.clock.turn(), load_s=seconds))
 
 

@@ -145,4 +145,10 @@ def _config(text: str) -> str:
 
 
 def _pairs(value: dict[str, Any], keys: tuple[str, ...]) -> str:
-    return " ".join(f"{key}={json.dumps(value[key])}" for key in keys if isinstance(value.get(key), str | int | float))
+    given = {key: value[key] for key in keys if isinstance(value.get(key), str | int | float)}
+    return " ".join(f"{key}={json.dumps(_as_written(each))}" for key, each in given.items())
+
+
+def _as_written(value: object) -> object:
+    """Return a count as an integer. A table library that has saved the JSON again writes 512.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -22,10 +22,10 @@ _ENTITIES = {"&nbsp;": " ", "&quot;": '"', "&gt;": ">", "&lt;": "<", "<br>": "\n
 _QUOTE_MARKS = re.compile(r"\n {0,3}>(?: ?>){0,5} ?")
 
 
-def blocks(stream: BinaryIO, name: str) -> Iterator[str]:
+def blocks(stream: BinaryIO) -> Iterator[str]:
     """The text in pieces that end between two lines, or between two messages where there are no lines."""
     rest = ""
-    for piece, more in pairwise(chain(decoded(iter(lambda: stream.read(BLOCK), b""), name), [None])):
+    for piece, more in pairwise(chain(decoded(iter(lambda: stream.read(BLOCK), b"")), [None])):
         text = rest + (piece or "")
         cut = len(text) if more is None else last_break(text)
         rest = text[cut:]

@@ -6,12 +6,12 @@ from typing import Protocol
 from perfdoctor.logs.traffic.clock import Clock
 from perfdoctor.logs.traffic.line import Line
 from perfdoctor.logs.traffic.slots import Slots
-from perfdoctor.record.activity import Activity, Span, Tally, Unload
+from perfdoctor.record.activity import Activity, Span, Unload
+from perfdoctor.record.events import USUAL_KEEP_ALIVE_S, Absence, Load, count_load, count_queue, count_unload
 from perfdoctor.record.facts import Facts
 
 _MOST_MODELS = 64
 _SAME_START_S = 3.0
-_USUAL_KEEP_ALIVE_S = 300.0
 _LONGEST_LEAD_S = 10.0
 
 
@@ -45,7 +45,7 @@ class Stay:
             self.span.load_s = seconds
 
 
-class Load(Protocol):
+class Loading(Protocol):
     facts: Facts
     activity: Activity
     slots: Slots
@@ -56,7 +56,7 @@ class Scheduler:
     def __init__(self) -> None:
         self.clock = Clock()
         self.manages = False  # a host loads the models, so a second load is no second start by the user
-        self.keep_alive_s = _USUAL_KEEP_ALIVE_S
+        self.keep_alive_s = USUAL_KEEP_ALIVE_S
         self.asked = ""  # the model of the request being served, where a line has named it
         self.spawned = ""  # the port of the server that a router started last
         self.beside = False  # the load under way leaves the other models in memory
@@ -75,13 +75,13 @@ class Scheduler:
             if stay.activity is activity:
                 stay.activity = heir
 
-    def unloaded(self, load: Load, why: Unload, model: str = "") -> None:
+    def unloaded(self, load: Loading, why: Unload, model: str = "") -> None:
         self.manages = True
         if model not in self._unloaded and len(self._unloaded) < _MOST_MODELS:
             self._unloaded[model] = why
-            load.activity.unloads[why] = load.activity.unloads.get(why, 0) + 1
+            count_unload(load.activity, why)
 
-    def loaded(self, load: Load, seconds: float | None, told_by: str, model: str = "") -> None:
+    def loaded(self, load: Loading, seconds: float | None, told_by: str, model: str = "") -> None:
         now, stay = self.clock.now() if told_by != "placement" else None, load.stay
         if stay and (told_by not in stay.told_by or _announced(stay, seconds, now)):
             # The engine, then its host, and then each request that was waiting all announce one load.
@@ -98,12 +98,12 @@ class Scheduler:
         if model and not before and not self.beside:
             before = self._stays.pop("", None)
         said = self._unloaded.pop(model, None) or self._unloaded.pop("", None)
+        event = Load()
         # An eviction is of some other model, so it does not show that this one was ever loaded.
         if self.manages and (before or said not in (None, "evicted")):
-            stay.why = self._why(stay, before, said, None if now is None else now - (seconds or 0))
-            activity.reloads.setdefault(stay.why, Tally()).add()
+            event = self._reload(stay, before, said, None if now is None else now - (seconds or 0))
             load.slots.before_load = before.slots.latest if before and before.slots is not load.slots else 0
-        activity.loads.add()
+        stay.why = count_load(activity, event)
         activity.add_span(stay.span)
         stay.timed(seconds, now)
         if len(self._stays) >= _MOST_MODELS:
@@ -111,7 +111,7 @@ class Scheduler:
         self._stays[model] = self._latest = stay
         self.beside = False
 
-    def answered(self, load: Load, seconds: float, embeds: bool, slots: int | None) -> None:
+    def answered(self, load: Loading, seconds: float, embeds: bool, slots: int | None) -> None:
         """A host's line for a finished request, whose time includes any load and queue."""
         now, stay = self.clock.now(), self._latest
         if self.asked or (stay and stay.embeds is (not embeds)):
@@ -119,6 +119,7 @@ class Scheduler:
         owner = stay or load
         activity, span = owner.activity, owner.slots.claim(seconds)
         working = span.seconds if span else 0.0
+        stalled = span.unexplained_s if span else 0.0
         if span is None:
             activity.add_span(span := Span(self.clock.turn()))
         rest = seconds - working
@@ -138,28 +139,23 @@ class Scheduler:
                 activity.most_open = max(activity.most_open, line.ahead + 1)
                 if free is not None and (waited := rest - max(0.0, now - free - working)) > 0.001:
                     span.queue_s, rest = waited, rest - waited
-                    activity.queued.add(waited)
-                    activity.longest_line = max(activity.longest_line, line.ahead)
+                    count_queue(activity, waited, line.ahead)
         span.unsplit_s = rest
-        activity.answers.add(rest + working)
+        activity.answers.add(rest + working - stalled)
 
     def _serving(self, embeds: bool) -> Stay | None:
         asked, self.asked = self._stays.get(self.asked) if self.asked else None, ""
         return asked or next((stay for stay in reversed(self._stays.values()) if stay.embeds in (None, embeds)), None)
 
-    def _why(self, stay: Stay, before: Stay | None, said: Unload | None, began: float | None) -> Unload:
-        idle = began - before.used if before and began is not None and before.used is not None else 0.0
-        if said == "expired" or said == "slept" or said == "crashed":
-            return said
-        if self.keep_alive_s <= max(0.0, idle) + 1:
-            return "expired"
-        if before and before is not self._latest and not self.beside:
-            return "evicted"
-        if before and any(a and b and a != b for a, b in zip(stay.options, before.options, strict=True)):
-            contexts = filter(None, (stay.options[0], before.options[0]))
-            stay.activity.contexts = sorted({*stay.activity.contexts, *contexts})[-8:]
-            return "options"
-        return said or "unknown"
+    def _reload(self, stay: Stay, before: Stay | None, said: Unload | None, began: float | None) -> Load:
+        absence = Absence(said, keep_alive_s=self.keep_alive_s)
+        if before is None:
+            return Load(absence=absence)
+        if began is not None and before.used is not None:
+            absence.idle_s = max(0.0, began - before.used)
+        absence.options_changed = any(a and b and a != b for a, b in zip(stay.options, before.options, strict=True))
+        absence.another_came = before is not self._latest and not self.beside
+        return Load(absence=absence, contexts=tuple(filter(None, (stay.options[0], before.options[0]))))
 
 
 def _announced(stay: Stay, seconds: float | None, now: float | None) -> bool:

@@ -6,11 +6,18 @@ from dataclasses import dataclass
 from perfdoctor.logs.traffic.clock import Clock
 from perfdoctor.logs.traffic.rereads import Prompt, Reading, reread
 from perfdoctor.record.activity import Activity, Span, Tally
+from perfdoctor.record.events import Request, count_queue, count_request, count_stall
 from perfdoctor.record.facts import Timing
 
 _MOST_SLOTS = 512
 _AT_ONCE_S = 0.05
 _BATCH = 2048
+
+
+@dataclass(slots=True)
+class Stamped:
+    at: float
+    line: str
 
 
 @dataclass(slots=True)
@@ -29,6 +36,10 @@ class Turn:
     end: float | None = None
     reading: Reading | None = None
     written: tuple[int, float] | None = None  # the tokens of its answer so far, and their rate
+    launched: Stamped | None = None
+    last_line: str = ""
+    stalled_s: float = 0.0  # before its launch
+    is_timed_whole: bool = False
 
 
 class Slots:
@@ -38,6 +49,7 @@ class Slots:
         self.similarity: float | None = None  # for the next launch
         self.before_load = 0  # the length of the last prompt that an earlier load of this model read
         self.latest = 0
+        self._chosen: Stamped | None = None  # a slot, for the next launch
         self._unclaimed: deque[Span] = deque(maxlen=8)
         self._clock = clock
         self._turns: dict[str, Turn] = {}
@@ -72,6 +84,22 @@ class Slots:
         self.current = turn
         return turn
 
+    def choose(self, similarity: float, line: str) -> None:
+        """Note that a slot was chosen for the next launch, and how much of its prompt the new one shares."""
+        self.similarity = similarity
+        now = self._clock.now()
+        self._chosen = None if now is None else Stamped(now, line)
+
+    def begin(self, slot: str, task: str, line: str) -> Turn:
+        """Note a launch. Between the choice of its slot and now, the server has done no work for any request."""
+        turn = self.turn(slot, task)
+        if (now := self._clock.now()) is not None:
+            turn.launched = Stamped(now, line)
+            if chosen := self._chosen:
+                turn.stalled_s = count_stall(self.activity, "launch", now - chosen.at, (chosen.line, line))
+        self._chosen = None
+        return turn
+
     def at_work(self, slot: str, task: str) -> None:
         """A line of a task under way. An excerpt can begin after its launch."""
         known = (turn := self._turns.get(slot)) is not None and turn.task == task
@@ -95,12 +123,13 @@ class Slots:
             self._deferred[task] = self._clock.now()
             self.activity.longest_line = max(self.activity.longest_line, len(self._deferred))
 
-    def launch(self, slot: str, task: str, slots: int | None) -> None:
-        turn, activity = self.turn(slot, task), self.activity
+    def place(self, turn: Turn, slots: int | None) -> None:
+        """Work out whether a task that has just been launched waited for its slot."""
+        slot, task, activity = turn.slot, turn.task, self.activity
         if task in self._deferred:
             since, now = self._deferred.pop(task), self._clock.now()
             turn.queue_s = max(0.0, now - since) if since is not None and now is not None else self._behind(int(task))
-            activity.queued.add(turn.queue_s)
+            count_queue(activity, turn.queue_s)
         elif activity.most_at_once > 1 or turn.intruded:
             activity.placed += turn.at_once < (slots or 0) and activity.most_at_once < (slots or 0)
         elif not self._rested and (slots == 1 or slot == "0") and self._step - int(task) > 8:
@@ -117,8 +146,9 @@ class Slots:
         turn.timing = timing
         if finished:
             self._busy.pop(turn.slot, None)
+            turn.is_timed_whole = timing.prompt_ms is not None
 
-    def release(self, slot: str, task: str, held: int | None) -> None:
+    def release(self, slot: str, task: str, held: int | None, line: str) -> None:
         if slot not in self._turns and (turn := self._turns.pop("", None)):
             turn.slot, turn.task, self._turns[slot] = slot, task, turn
         turn = self._turns.get(slot)
@@ -127,6 +157,7 @@ class Slots:
             turn = self._turns[slot]
         self._busy.pop(slot, None)
         turn.held, turn.end = held, self._clock.now()
+        turn.last_line = line
         self._released, self.current = turn.end, turn
         # Until late 2025 the timings came after the release.
         if turn.timing:
@@ -179,25 +210,19 @@ class Slots:
             self._time_by_progress(turn)
         timing, activity = turn.timing or Timing(), self.activity
         read, generated = timing.prompt_tokens or 0, timing.gen_tokens or 0
-        span = Span(self._clock.turn(), turn.end, queue_s=turn.queue_s)
-        span.prompt_s, span.generation_s = (timing.prompt_ms or 0) / 1000, (timing.gen_ms or 0) / 1000
+        request = _request_of(turn, timing, self._clock.turn())
         whole = turn.whole or timing.request_tokens
         if not whole and turn.held and read and turn.held - generated >= read - 2:
             whole = max(read, turn.held - generated + 1)
         if whole and (read or turn.forced):
             timing.request_tokens = whole
-            self._judge(turn, Prompt(whole, min(read or whole, whole), turn.similarity, turn.forced), span)
+            self._judge(turn, Prompt(whole, min(read or whole, whole), turn.similarity, turn.forced), request)
         elif turn.forced:
-            activity.rereads.setdefault("forced", Tally()).add(span.prompt_s, read)
+            request.rereads["forced"] = Tally(1, request.prompt_s or 0.0, read)
+        span = count_request(activity, request)
         if turn.timing is None:
             return
-        if timing.drafted:
-            activity.drafts.add(tokens=timing.drafted)
-            activity.accepted += timing.accepted or 0
-        if turn.slot and generated > 1:
-            (activity.together if turn.at_once > 1 else activity.alone).add(span.generation_s, generated)
-        if turn.intruded:
-            activity.intruding.add(span.prompt_s + span.reread_s, read)
+        span.unexplained_s = turn.stalled_s + self._stall_in_slot(turn, span)
         middle = self._step + 1 + read // _BATCH
         last = middle + max(1, generated - (timing.accepted or 0) - 1)
         self._steps += (self._step, middle, span.prompt_s + span.reread_s), (middle, last, span.generation_s)
@@ -210,26 +235,45 @@ class Slots:
         timing = turn.timing = Timing()
         if reading := turn.reading:
             timing.prompt_tokens, timing.prompt_ms = reading.tokens, 1000 * reading.seconds
-            self.activity.prompts.add(reading.seconds, reading.tokens)
             # As if the prompt ended where the reading did, so that what was never read does not count as cached.
             turn.whole, turn.held = reading.reached(turn.whole), None
         if turn.written:
             tokens, rate = turn.written
             timing.gen_tokens, timing.gen_ms = tokens, 1000 * tokens / rate
-            self.activity.generations.add(tokens / rate, tokens)
 
-    def _judge(self, turn: Turn, prompt: Prompt, span: Span) -> None:
-        activity, own = self.activity, self._lengths.get(turn.slot)
+    def _stall_in_slot(self, turn: Turn, span: Span) -> float:
+        """Count the time from launch to release that the timers leave out. In company it may be another's work."""
+        if not turn.launched or turn.end is None or turn.at_once > 1 or not turn.is_timed_whole:
+            return 0.0
+        working = span.prompt_s + span.reread_s + span.generation_s
+        lines = (turn.launched.line, turn.last_line)
+        return count_stall(self.activity, "slot", turn.end - turn.launched.at - working, lines)
+
+    def _judge(self, turn: Turn, prompt: Prompt, request: Request) -> None:
+        own = self._lengths.get(turn.slot)
         prompt.after_load = bool(self.before_load and not self.latest)
         latest = self.latest or self.before_load
         if found := reread(prompt, (own, latest) if own else (latest,) if latest else ()):
-            span.reread, tokens = found
-            span.reread_s = span.prompt_s * min(1.0, tokens / prompt.read)
-            span.prompt_s -= span.reread_s
-            activity.rereads.setdefault(span.reread, Tally()).add(span.reread_s, tokens)
-        activity.sized += 1
-        activity.cached_tokens += prompt.whole - prompt.read
-        activity.longest_prompt = max(activity.longest_prompt, prompt.whole)
+            why, tokens = found
+            request.rereads[why] = Tally(1, (request.prompt_s or 0.0) * min(1.0, tokens / prompt.read), tokens)
+        request.whole = prompt.whole
+        request.read = prompt.read
         if len(self._lengths) >= _MOST_SLOTS:
             self._lengths.clear()
         self._lengths[turn.slot] = self.latest = prompt.whole
+
+
+def _request_of(turn: Turn, timing: Timing, order: int) -> Request:
+    request = Request(order, turn.end, queue_s=turn.queue_s, read=timing.prompt_tokens or 0, at_once=turn.at_once)
+    request.intruded = turn.intruded and turn.timing is not None
+    if timing.prompt_ms is not None:
+        request.prompt_s = timing.prompt_ms / 1000
+    if timing.gen_ms is not None:
+        request.generation_s = timing.gen_ms / 1000
+        request.generated = timing.gen_tokens or 0
+    if turn.slot and request.generated > 1:
+        request.timed_tokens = request.generated
+    if timing.drafted:
+        request.drafted = timing.drafted
+        request.accepted = timing.accepted or 0
+    return request

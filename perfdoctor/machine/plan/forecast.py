@@ -6,7 +6,7 @@ from perfdoctor.machine.plan.choices import EARLY_DEPTH, Outlook, context_of, ou
 from perfdoctor.machine.plan.lines import line_for
 from perfdoctor.machine.plan.options import options_for
 from perfdoctor.machine.plan.subject import Question, Subject
-from perfdoctor.machine.scenarios import USUAL_CONTEXT, ollama_slots
+from perfdoctor.machine.scenarios import USUAL_CONTEXT
 from perfdoctor.predict.fit import fits_in_ram, fits_on_cards
 from perfdoctor.predict.layout import layers_on_gpu
 from perfdoctor.predict.memory import Footprint, memory_of, total_range
@@ -17,6 +17,7 @@ from perfdoctor.record.forecast import DeviceMemory, Download, Forecast, MemoryU
 from perfdoctor.record.units import MIB
 from perfdoctor.record.wait import Speed
 from perfdoctor.reports.forecast import verdict_of
+from perfdoctor.settings.hosts import host_of
 
 
 def scenario_asked(subject: Subject, question: Question) -> Scenario:
@@ -26,7 +27,7 @@ def scenario_asked(subject: Subject, question: Question) -> Scenario:
     if question.context is not None:
         tokens = question.context or scenario.shape.trained_context or USUAL_CONTEXT
     if question.clients:
-        slots = ollama_slots(subject.model, question.clients) if subject.facts.host_app else question.clients
+        slots = host_of(subject.facts).slots_for(subject.model.architecture, question.clients)
         keeps_pool = bool(subject.facts.other.get("--kv-unified"))
         scenario = scenario.with_setup(slots=slots, is_unified=keeps_pool)
         tokens *= slots if keeps_pool and question.context is not None else 1

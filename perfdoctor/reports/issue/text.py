@@ -7,6 +7,7 @@ from perfdoctor.reports.escape import fenced, markdown
 from perfdoctor.reports.issue import blocks
 from perfdoctor.reports.issue.reproduce import front_end, shell_of, system_of
 from perfdoctor.settings.descriptions import about
+from perfdoctor.settings.hosts import host_of
 
 # GitHub takes 65,536 characters, and the reporter needs some of them.
 LIMIT = 48_000
@@ -46,7 +47,7 @@ def _at_issue(recording: Recording, result: Result) -> list[Run]:
 
 
 def _is_ollamas(run: Run) -> bool:
-    return run.facts.host_app == "ollama" or front_end(run).dialect == "options"
+    return host_of(run.facts).schedules or front_end(run).dialect == "options"
 
 
 def _binding_form(recording: Recording, result: Result, runs: list[Run]) -> list[str]:

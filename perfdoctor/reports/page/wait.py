@@ -54,9 +54,10 @@ def split(result: Result) -> tuple[Bars, str] | None:
 
 def traffic(result: Result) -> Traffic | None:
     active = {run.name: activity for run in result.runs if (activity := run.facts.activity)}
+    sources = {run.name: run.source or run.name for run in result.runs}
     spans = sorted(
         ((name, span) for name, activity in active.items() for span in activity.spans if span.seconds > 0),
-        key=lambda pair: (pair[0].rpartition("#")[0] or pair[0], pair[1].order),
+        key=lambda pair: (sources[pair[0]], pair[1].order),
     )
     if len(spans) < 2:
         return None

@@ -95,8 +95,10 @@ class Fields:
                 return shown_invocation(value, self._commands, self.names)
             case ("Run", "log") | ("Recording", "bench_table"):
                 return self.lines.log(value)
-            case ("Run", "last_lines"):
+            case ("Run", "last_lines") | ("Activity", "stall_lines"):
                 return list(filter(None, map(self.lines.line, value)))
+            case ("Run", "source"):
+                return places.label(value)
             case ("Facts", "said"):
                 return [Said(text, each.count) for each in value if (text := self.lines.line(each.text))]
             case ("Facts", "quotes"):

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from perfdoctor.logs.names import PLAIN_PART
 from perfdoctor.logs.rules import signs_in
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.reports.privacy.commands import Commands
 from perfdoctor.reports.privacy.places import Places, file_name, is_model_file
+from perfdoctor.settings.hosts import host_of
 
 # What perfdoctor adds to a name to tell runs apart: a count, a port, or the folder of a build.
 _NAME_PART = re.compile(
@@ -27,7 +29,7 @@ def models_of(recording: Recording) -> set[str]:
 def _names_its_model(run: Run) -> bool:
     """A server that is asked for its model's name answers with the alias that its user gave it."""
     facts = run.facts
-    if facts.host_app == "llama-bench":
+    if host_of(facts).is_benchmark:
         return facts.quantisation is not None or facts.model_mib is not None
     is_logged = any((facts.model_name or "") in line for line in facts.quotes.get("model_name", []))
     return facts.host_app is not None or is_logged
@@ -82,5 +84,6 @@ def _run_name(name: str, commands: Commands) -> str:
 
 def _labels(text: str, commands: Commands) -> str:
     """The front end's name or the user's label, and after it `trial`, `fixed` or a folder in brackets."""
-    pieces = re.split(r"( trial\b| fixed\b| \(|\)|/)", text)
-    return "".join(piece if at % 2 else commands.values.places.label(piece) for at, piece in enumerate(pieces))
+    pieces = re.split(r"( trial\b| fixed\b| \(|\)|/|, |:)", text)
+    label = commands.values.places.label
+    return "".join(piece if at % 2 or PLAIN_PART.fullmatch(piece) else label(piece) for at, piece in enumerate(pieces))

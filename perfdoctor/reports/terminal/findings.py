@@ -83,7 +83,7 @@ def _grouped(findings: list[Finding], verbose: bool, measured: bool) -> list[lis
 def _is_shared(group: list[Finding], result: Result) -> bool:
     """Whether there is a gap, and this untested condition holds on both sides of it."""
     measured = {run.name for run in result.runs if run.gen_tps}
-    costs = {finding.run: finding.cost for finding in group if finding.status in ("likely", "possible")}
+    costs = {finding.run: finding.weight for finding in group if finding.status in ("likely", "possible")}
     everywhere = measured <= set(costs) and weighs_alike(min(costs.values()), max(costs.values()))
     return everywhere and any(is_slower(gap) for gap in result.comparisons if gap.metric in SPEED)
 

@@ -16,6 +16,7 @@ from perfdoctor.reports.terminal.relayed import clients_table, requests_table
 from perfdoctor.reports.terminal.runs import runs_table
 from perfdoctor.reports.terminal.tuning import tuning_lines
 from perfdoctor.reports.terminal.wait import wait_lines
+from perfdoctor.settings.descriptions import about
 
 _DIFFERENCES_SHOWN = 8
 _SCREEN_LINES, _SCREEN_COLUMNS = 30, 80
@@ -28,11 +29,15 @@ def as_text(result: Result, verbose: bool = True, width: int = 80) -> str:
 
 
 def print_result(result: Result, console: Console, verbose: bool = False) -> None:
-    """A measurement's answer fits one screen: it is told in less and less detail until it does."""
-    if verbose or not any(run.gen_tps for run in result.runs):
-        return _print(result, console, Detail.ALL if verbose else Detail.USUAL)
+    """An answer fits one screen: it is told in less and less detail until it does."""
+    if verbose:
+        return _print(result, console, Detail.ALL)
     fitting = (detail for detail in sorted(Detail, reverse=True)[1:] if _height(result, detail) <= _SCREEN_LINES)
     return _print(result, console, next(fitting, Detail.BARE))
+
+
+def _is_of_logs(result: Result) -> bool:
+    return all(about(run.engine).source == "log" for run in result.runs)
 
 
 def _height(result: Result, detail: Detail) -> int:
@@ -43,10 +48,13 @@ def _height(result: Result, detail: Detail) -> int:
 
 def _print(result: Result, console: Console, detail: Detail) -> None:
     print_lines(console, [text_line(result.verdict, "bold", 0)])
+    if result.to_collect and _is_of_logs(result):
+        console.print()
+        print_lines(console, [text_line(f"To find out: {result.to_collect}")])
     if split := list(wait_lines(result, detail, console.width, console.encoding.startswith("utf"))):
         console.print()
         print_lines(console, split)
-    if table := clients_table({run.name: run.traffic for run in result.runs}) or runs_table(result):
+    if table := clients_table({run.name: run.traffic for run in result.runs}) or runs_table(result, detail):
         console.print()
         console.print(table)
     if detail == Detail.ALL and (requests := requests_table(result)):
@@ -93,6 +101,8 @@ def _unmeasured(result: Result, detail: Detail) -> Iterator[Line]:
 
 
 def _differences(result: Result, detail: Detail) -> Iterator[Line]:
+    if _is_of_logs(result) and detail < Detail.ALL:
+        return  # the table of runs has them
     # Once a command is proved, the other differences matter little.
     few = 0 if result.fixed or detail < Detail.SHORT else 3
     most = {Detail.ALL: None, Detail.USUAL: _DIFFERENCES_SHOWN}.get(detail, few)
@@ -133,8 +143,10 @@ def _figures(result: Result) -> Iterator[Line]:
 
 
 def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
+    # The line at the top has already said how to get a log that tells.
+    notes = [note for note in result.notes if not (result.to_collect and note.endswith(result.to_collect))]
     if detail < Detail.USUAL:
-        yield from (text_line(note, "dim") for note in result.notes[: None if detail == Detail.SHORT else 1])
+        yield from (text_line(note, "dim") for note in notes[: None if detail == Detail.SHORT else 1])
         owed = len({each.cause for each in result.left_out})
         more = [f"{owed} left for --resume"] * bool(owed) + [f"{len(result.notes)} notes"] * (len(result.notes) > 1)
         yield text_line(f"--verbose shows the rest{': ' * bool(more)}{', '.join(more)}.", "dim")
@@ -156,6 +168,6 @@ def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
         causes_by_reason.setdefault(unchecked.reason, []).append(unchecked.cause)
     for reason, causes in list(causes_by_reason.items())[: None if verbose else 3]:
         yield text_line(f"Not checked ({', '.join(causes)}): {reason}", "dim")
-    yield from (text_line(note, "dim") for note in result.notes)
+    yield from (text_line(note, "dim") for note in notes)
     if result.workload:
         yield text_line(f"Measured on {result.workload}.", "dim")

@@ -4,12 +4,16 @@ from rich.table import Table
 from rich.text import Text
 
 from perfdoctor.record.number import number
-from perfdoctor.record.result import Result, RunSummary
+from perfdoctor.record.result import Difference, Result, RunSummary
 from perfdoctor.reports.breakdown import by_depth, round_figures
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.phrases import duration
+from perfdoctor.reports.phrases import duration, setting_value
+from perfdoctor.reports.terminal.findings import Detail
 
 _BARS = "▁▂▃▄▅▆▇█"
+_MOST_ROWS = {Detail.BARE: 3, Detail.LEAST: 4, Detail.FEW: 4, Detail.BRIEF: 6, Detail.SHORT: 8}
+_IN_EVERY_TABLE = ("n_threads", "n_ctx", "layers_offloaded")
+_SCREEN_COLUMNS, _WIDEST_NAME = 80, 28
 _NO_NEWS = 10  # times the estimate: an interval that wide says nothing
 
 
@@ -25,14 +29,43 @@ def load_bars(loads: list[float], width: int) -> str:
     return "".join(bar(sum(group) / len(group)) for group in groups)
 
 
-def runs_table(result: Result) -> Table | None:
+def runs_table(result: Result, detail: Detail) -> Table | None:
     runs = [run for run in result.runs if run.gen_tps]
     if runs and (lines := by_depth(result)):
         return _depth_table(lines)
     if runs:
         return _table({run.name: _measured_row(run, result) for run in runs})
     runs = [run for run in result.runs if run.status != "skipped"]
-    return _table({run.name: _reported_row(run) for run in runs})
+    named = {finding.run for finding in result.findings[:1]}
+    shown = sorted(runs, key=lambda run: (run.name not in named, -run.wait.seconds))[: _MOST_ROWS.get(detail)]
+    differing = [each for each in result.differences if each.name not in _IN_EVERY_TABLE]
+    rows = {run.name: _reported_row(run) for run in runs if any(run is each for each in shown)}
+    table = _table(_with_differences(rows, differing))
+    if table and len(shown) < len(runs):
+        table.add_row(Text(f"and {len(runs) - len(shown)} more", "dim"))
+    return table
+
+
+def _with_differences(rows: dict[str, dict[str, str]], differences: list[Difference]) -> dict[str, dict[str, str]]:
+    """Add a column for each difference that fits the screen. A setting that is alike in every row gives way."""
+    if len(rows) < 2:
+        return rows
+    alike = [name for name in ("GPU layers", "threads", "context") if len({row[name] for row in rows.values()}) == 1]
+    columns = {name: [row[name] for row in rows.values()] for name in next(iter(rows.values())) if name not in alike}
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
+    room = _SCREEN_COLUMNS - min(max(map(len, rows)), _WIDEST_NAME) - 2 - sum(map(_width, columns.items()))
+    for difference in differences:
+        values = (difference.values.get(run) for run in rows)
+        column = difference.name, ["-" if value is None else plain(setting_value(value)) for value in values]
+        if len(set(column[1])) > 1 and _width(column) <= room:
+            columns[column[0]] = column[1]
+            room -= _width(column)
+    return {run: {name: cells[at] for name, cells in columns.items()} for at, run in enumerate(rows)}
+
+
+def _width(column: tuple[str, list[str]]) -> int:
+    title, cells = column
+    return 2 + max(map(len, [title, *cells]))
 
 
 def _depth_table(lines: dict[str, list[RunSummary]]) -> Table | None:
@@ -56,9 +89,9 @@ def _table(rows: dict[str, dict[str, str]]) -> Table | None:
     if not columns:
         return None
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
-    table.add_column("", overflow="fold", max_width=28)
+    table.add_column("", overflow="fold", max_width=_WIDEST_NAME)
     for name in columns:
-        table.add_column(name, justify="left" if name == "cores" else "right", overflow="fold")
+        table.add_column(Text(plain(name)), justify="left" if name == "cores" else "right", overflow="fold")
     for name, row in rows.items():
         table.add_row(Text(plain(name), "bold"), *(Text(row[column]) for column in columns))
     return table

@@ -3,22 +3,29 @@
 from typing import Any
 
 from perfdoctor.settings.dialects.binaries import ALL_LAYERS
+from perfdoctor.settings.dialects.values import as_word
+from perfdoctor.settings.hosts import HostApp
 from perfdoctor.settings.table import TABLE, Setting
-
-HOST_APPS = ("ollama", "koboldcpp", "lm-studio")
 
 _KOBOLD_CACHE_LEVELS = {"f16": 0, "q8_0": 1, "q4_0": 2}
 
 
-def spell_for_app(app: str, name: str, value: Any) -> str | None:
-    """None where the program is not known to have the setting."""
+def spell_for_app(app: HostApp, name: str, value: Any) -> str | None:
+    """Return a setting in the program's own words, or None where it is not known to have any for it."""
     if name not in TABLE:
         return None
     setting = TABLE[name]
     is_all = name in ("gpu_layers", "n_cpu_moe") and isinstance(value, int) and value < 0
-    if app == "lm-studio":
-        return _lm_studio(setting, "the maximum" if is_all else value)
-    return _koboldcpp(setting, ALL_LAYERS if is_all else value)
+    match app.dialect:
+        case "labels":
+            return _lm_studio(setting, "the maximum" if is_all else value)
+        case "switches":
+            return _koboldcpp(setting, ALL_LAYERS if is_all else value)
+    if name not in app.names:
+        return None
+    if value is None:
+        return f"reset {app.names[name]}"
+    return app.form.format(name=app.names[name], value=as_word(ALL_LAYERS if is_all else value))
 
 
 def _koboldcpp(setting: Setting, value: Any) -> str | None:

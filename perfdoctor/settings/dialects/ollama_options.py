@@ -19,7 +19,9 @@ DEFAULT_ADDRESS = "http://127.0.0.1:11434"
 # From this release it runs llama-server, which inherits LLAMA_ARG_ variables, and overrides none of these.
 RUNS_LLAMA_SERVER = (0, 30)
 INHERITED = ("fit_target", "n_cpu_moe", "override_tensor", "swa_full", "cache_ram", "ctx_checkpoints")
-LOAD_OPTIONS = frozenset(row.ollama for row in TABLE.values() if row.ollama.islower() and not row.request)
+LOAD_OPTIONS = frozenset(
+    row.ollama for row in (*TABLE.values(), *OTHER_BY_FLAG.values()) if row.ollama.islower() and not row.request
+)
 
 
 def release(version: str | None) -> tuple[int, ...]:

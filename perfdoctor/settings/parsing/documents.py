@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from perfdoctor.record.decoding import decoded, not_text
+from perfdoctor.record.decoding import decoded
 from perfdoctor.record.errors import UserError
 
 MAX_BYTES = 4 * 1024 * 1024
@@ -23,9 +23,9 @@ def read_text(path: Path, what: str) -> str:
         raise UserError(
             f"{path} is over {MAX_BYTES >> 20} MiB, too large for a {what}. Check that it is the right file."
         )
-    text = "".join(decoded([data], f"The {what} {path}"))
+    text = "".join(decoded(iter([data])))
     if "\0" in text or "\ufffd" in text:
-        raise not_text(f"The {what} {path}")
+        raise UserError(f"The {what} {path} is not text in UTF-8 or UTF-16. Check the path, or save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

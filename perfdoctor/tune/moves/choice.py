@@ -44,4 +44,4 @@ def _of_causes(standing: Standing) -> Iterator[Move]:
             if isinstance(found, Suspicion):
                 behaviour = found.behaviour or _SAYS.get(knob)
                 for change in found.changes:
-                    yield Move(knob, repr(change), None, change, max(found.cost, 0.05), behaviour=behaviour)
+                    yield Move(knob, repr(change), None, change, max(found.weight, 0.05), behaviour=behaviour)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from perfdoctor.causes.evidence import vram
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.predict.fit import balanced, fits_on_cards, split_by_room
 from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.setup import split_text
 from perfdoctor.record.change import Change
 from perfdoctor.record.units import MIB
 from perfdoctor.state.case import Case
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.state.devices import devices_in_use, is_integrated, is_software
 from perfdoctor.state.offload import all_layers_offloaded, has_gpu, has_override
 from perfdoctor.state.scenario import offloading_scenario, scenario_of

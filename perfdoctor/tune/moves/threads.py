@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.record.change import Change
 from perfdoctor.state.cores import usable_cores, visible_cpus, wrapper_of
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.tune.moves.move import Move, Standing
 
 

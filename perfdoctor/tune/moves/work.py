@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from perfdoctor.causes.evidence.batches import cost_of_micro_batch
-from perfdoctor.causes.evidence.costs import cpu_time_share
 from perfdoctor.causes.evidence.vram import more_gpu_mib
 from perfdoctor.record.change import Change
+from perfdoctor.state.cost import cpu_time_share
 from perfdoctor.tune.moves.move import Move, Standing
 from perfdoctor.tune.moves.placement import refitted, wants_memory
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from perfdoctor.engines.relay.exchange import Exchange
-from perfdoctor.record.activity import Tally, Unload
+from perfdoctor.record.events import USUAL_KEEP_ALIVE_S, Absence, Load, count_cut, count_load
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.relayed import MOST_REQUESTS, Ending, Relayed
 from perfdoctor.record.samples import Phase
@@ -15,13 +15,13 @@ from perfdoctor.watch.relayed.differences import Difference
 from perfdoctor.watch.relayed.history import History, Seen
 from perfdoctor.watch.relayed.prompts import Prompt, prompt_of
 from perfdoctor.watch.relayed.replies import Reply
-from perfdoctor.watch.relayed.sums import count_cut, count_request
+from perfdoctor.watch.relayed.sums import count_relayed
 from perfdoctor.watch.relayed.timeline import Stay, Timeline
 from perfdoctor.watch.router import RoutedModel
 
 _MOST_MODELS = 8
 _MOST_STAYS = 512
-_IDLE_S = 300  # Ollama's keep-alive, unless it is told otherwise
+
 _QUEUE_FULL = (429, 503)
 
 
@@ -159,7 +159,7 @@ class Ledger:
             request.prompt_tokens = reply.prompt_tokens or 0
             activity.refused += exchange.status in _QUEUE_FULL and self._open_at(exchange.at) > 0
             if reply.too_long:
-                count_cut(client, request.prompt_tokens, int(reply.counts.get("n_ctx", 0)))
+                count_cut(activity, request.prompt_tokens, int(reply.counts.get("n_ctx", 0)))
             return Settled(client, request, None)
 
         others = [*self._stays, *(each.stay for each in self._open.values() if each)]
@@ -184,9 +184,9 @@ class Ledger:
             found = model.history.judge(seen)
             if seen.cut:
                 uncut = max(request.prompt_tokens, round(len(entry.prompt.text) / seen.chars_a_token))
-                count_cut(client, uncut, model.history.context if self._server.host_app else None)
+                count_cut(activity, uncut, (model.history.context or 0) if self._server.host_app else 0)
             self._stays.append(stay)
-        count_request(client, request, split, reply)
+        count_relayed(client, request, split, reply)
         return Settled(client, request, found)
 
     def _keep(self, client: Client, request: Relayed) -> None:
@@ -204,26 +204,21 @@ class Ledger:
 
     def _count_load(self, entry: _Open, model: _Model, seconds: float) -> None:
         activity, last, stay = entry.client.activity, model.last, entry.stay
-        # Several requests can wait for one load.
-        count = int(not any(it.model == stay.model and it.loaded and it.loaded > stay.arrived for it in self._stays))
-        activity.loads.add(seconds, count=count)
-        if last is None or not count:
+        if any(it.model == stay.model and it.loaded and it.loaded > stay.arrived for it in self._stays):
+            activity.loads.add(seconds, count=0)  # several requests can wait for one load
             return
-        why: Unload = "unknown"
-        another_came = any(it.model != stay.model and it.until > last.until for it in self._stays)
-        if entry.wakes:
-            why = "slept"
-        elif stay.awaits_load:  # a router has no keep-alive, and takes no load options
-            why = "evicted" if another_came else "unknown"
-        elif entry.options != model.options:
-            why = "options"
-            asked = {each.get("num_ctx", 0) for each in (entry.options, model.options)} - {0}
-            activity.contexts = sorted({*activity.contexts, *asked})[-8:]
-        elif model.leaves or stay.arrived - last.until >= _IDLE_S:
-            why = "expired"
-        elif another_came:
-            why = "evicted"
-        activity.reloads.setdefault(why, Tally()).add(seconds)
+        load = Load(
+            seconds, contexts=tuple(filter(None, (each.get("num_ctx") for each in (entry.options, model.options))))
+        )
+        if last:
+            load.absence = absence = Absence("slept" if entry.wakes else None)
+            absence.another_came = any(it.model != stay.model and it.until > last.until for it in self._stays)
+            # A router has no keep-alive, and takes no load options.
+            if not stay.awaits_load:
+                absence.options_changed = entry.options != model.options
+                absence.idle_s = stay.arrived - last.until
+                absence.keep_alive_s = 0.0 if model.leaves and not absence.options_changed else USUAL_KEEP_ALIVE_S
+        count_load(activity, load)
 
 
 def _ending(exchange: Exchange, reply: Reply) -> Ending:

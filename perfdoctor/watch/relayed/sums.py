@@ -1,49 +1,41 @@
-"""Sums a client's requests into the same activity that a log gives, which the causes read."""
+"""A relayed request as the event that a log would give."""
 
-from perfdoctor.record.activity import Reread, Span, Tally
+from perfdoctor.record.activity import Tally
+from perfdoctor.record.events import Request, count_queue, count_request
 from perfdoctor.record.relayed import Relayed
 from perfdoctor.watch.relayed.clients import Client
 from perfdoctor.watch.relayed.replies import Reply
 from perfdoctor.watch.relayed.timeline import Split
 
 
-def count_cut(client: Client, tokens: int, context: int | None) -> None:
+def count_relayed(client: Client, relayed: Relayed, split: Split, reply: Reply) -> None:
     activity = client.activity
-    activity.cut.add()
-    activity.longest_prompt, activity.cut_to = max(activity.longest_prompt, tokens), context or activity.cut_to
-
-
-def count_request(client: Client, request: Relayed, split: Split, reply: Reply) -> None:
-    activity, queue_s, reread_s = client.activity, split.queue_s or 0.0, request.reread_s or 0.0
-    span = Span(request.number, request.at + request.seconds, split.load_s, queue_s)
-    served = max(0.0, request.seconds - split.load_s - queue_s)
+    queue_s = split.queue_s or 0.0
+    served = max(0.0, relayed.seconds - split.load_s - queue_s)
     activity.answers.add(served)
-    activity.abandoned += request.ending == "abandoned"
+    activity.abandoned += relayed.ending == "abandoned"
     activity.placed += split.queue_s is not None and not split.ahead
-    activity.queued.add(queue_s, count=int(split.ahead > 0))
-    activity.longest_line = max(activity.longest_line, split.ahead)
-    if request.cached_tokens is not None:
-        activity.sized += 1
-        activity.cached_tokens += request.cached_tokens
-        activity.longest_prompt = max(activity.longest_prompt, request.prompt_tokens)
-    if request.miss:
-        kind: Reread = "load" if request.miss == "load" else "compared"
-        span.reread, span.reread_s = kind, reread_s
-        activity.rereads.setdefault(kind, Tally()).add(reread_s, request.reread_tokens)
-        client.traffic.misses.setdefault(request.miss, Tally()).add(reread_s, request.reread_tokens)
-    if split.prompt_s is None or split.generation_s is None:
-        span.unsplit_s = served
-    else:
-        read = request.prompt_tokens - (request.cached_tokens or 0)
-        span.prompt_s, span.generation_s = split.prompt_s - reread_s, split.generation_s
-        activity.prompts.add(split.prompt_s, read)
-        activity.generations.add(split.generation_s, request.gen_tokens)
+    if split.ahead:
+        count_queue(activity, queue_s, split.ahead)
+
+    request = Request(relayed.number, relayed.at + relayed.seconds, split.load_s, queue_s)
+    request.read = relayed.prompt_tokens - (relayed.cached_tokens or 0)
+    request.whole = None if relayed.cached_tokens is None else relayed.prompt_tokens
+    request.drafted = int(reply.counts.get("draft_n", 0))
+    request.accepted = int(reply.counts.get("draft_n_accepted", 0))
+    if relayed.miss:
+        lost = Tally(1, relayed.reread_s or 0.0, relayed.reread_tokens)
+        request.rereads["load" if relayed.miss == "load" else "compared"] = lost
+        client.traffic.misses.setdefault(relayed.miss, Tally()).add(lost.seconds, lost.tokens)
+    is_split = split.prompt_s is not None and split.generation_s is not None
+    if is_split:
+        request.prompt_s = split.prompt_s
+        request.generation_s = split.generation_s
+        request.generated = relayed.gen_tokens
+        request.timed_tokens = relayed.gen_tokens - 1 if relayed.gen_tps else 0
+        request.at_once = split.at_once
+        request.intruded = split.intruded
         activity.most_at_once = max(activity.most_at_once, split.at_once)
-        if request.gen_tps:
-            (activity.together if split.at_once > 1 else activity.alone).add(split.generation_s, request.gen_tokens - 1)
-        if split.intruded:
-            activity.intruding.add(split.prompt_s, read)
-    if drafted := int(reply.counts.get("draft_n", 0)):
-        activity.drafts.add(tokens=drafted)
-        activity.accepted += int(reply.counts.get("draft_n_accepted", 0))
+    span = count_request(activity, request)
+    span.unsplit_s = 0.0 if is_split else served
     activity.add_span(span)

@@ -75,6 +75,13 @@ def _refused(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
 
 
+@rule("parallel", r'does not currently support parallel requests"(?: architecture=([\w.-]{1,40}))?')
+def _one_slot(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "ollama")
+    if found[1]:
+        load.hint("architecture", found[1])
+
+
 @rule("evaluating", r'msg="evaluating already loaded"')
 def _asked(load: ModelLoad, found: Match) -> None:
     load.scheduler.asked = _model_in(found)

@@ -2,6 +2,7 @@
 
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, fields, integer, rule
+from perfdoctor.record.events import count_cut
 from perfdoctor.settings.dialects.ollama import runs_llama_server
 
 _TASK = rf"id (\d{{1,4}}) \| task ({INT}) \|"
@@ -28,23 +29,22 @@ def _arrived(load: ModelLoad) -> None:
 
 @rule("similarity", rf"selected slot by \w{{3}} similarity,.{{0,60}}?(?:sim_best|similarity) = ({NUMBER})")
 def _similar(load: ModelLoad, found: Match) -> None:
-    load.slots.similarity = min(1.0, float(found[1]))
+    load.slots.choose(min(1.0, float(found[1])), load.line)
 
 
 @rule("LRU", r"selected slot by LRU")
 def _unlike(load: ModelLoad, found: Match) -> None:
-    load.slots.similarity = 0.0
+    load.slots.choose(0.0, load.line)
 
 
 @rule("processing", rf"{_TASK} processing task")
 @rule("processing", rf"slot is processing task \|.{{0,80}}?{_OLD_TASK}")
 def _launch(load: ModelLoad, found: Match) -> None:
     _ready(load)
+    turn = load.slots.begin(found[1], found[2], load.line)
     # A host's own line for the request holds its wait.
-    if load.hosted:
-        load.slots.turn(found[1], found[2])
-    else:
-        load.slots.launch(found[1], found[2], load.facts.n_parallel)
+    if not load.hosted:
+        load.slots.place(turn, load.facts.n_parallel)
 
 
 @rule("defer", rf"defer task, id(?:_task)? = ({INT})")
@@ -94,7 +94,7 @@ def _prompt_in_2023(load: ModelLoad, found: Match) -> None:
 
 @rule("stop", rf"{_TASK} stop processing: n_(?:tokens|past) = ({INT})(?:, truncated = (\d))?")
 def _release(load: ModelLoad, found: Match) -> None:
-    load.slots.release(found[1], found[2], None if found[4] == "1" else int(found[3]))
+    load.slots.release(found[1], found[2], None if found[4] == "1" else int(found[3]), load.line)
 
 
 @rule("released", rf"slot released \|.{{0,80}}?{_OLD_TASK}")
@@ -103,7 +103,7 @@ def _release_in_2024(load: ModelLoad, found: Match) -> None:
     held = integer(given.get("n_past"))
     if held and given.get("n_cache_tokens") == "0":
         load.set("cache_prompt", False, "request")
-    load.slots.release(found[1], found[2], None if given.get("truncated") == "true" else held)
+    load.slots.release(found[1], found[2], None if given.get("truncated") == "true" else held, load.line)
 
 
 @rule("idle", r"all slots are idle")
@@ -119,7 +119,7 @@ def _idle(load: ModelLoad, found: Match) -> None:
 @rule("exceeds", rf"request \((?P<prompt>{INT}) tokens\) exceeds the available context size \((?P<limit>{INT}) tokens")
 @rule("exceeds", rf'input exceeds context length" prompt=(?P<prompt>{INT}) limit=(?P<limit>{INT})')
 def _too_long(load: ModelLoad, found: Match) -> None:
-    _count_cut(load, int(found["limit"]), int(found["prompt"] or 0))
+    count_cut(load.activity, int(found["prompt"] or 0), int(found["limit"]))
 
 
 @rule("truncating", rf'truncating input prompt" limit=({INT}) prompt=({INT})(?: keep=({INT}))?')
@@ -131,7 +131,7 @@ def _cut_by_ollama(load: ModelLoad, found: Match) -> None:
         context = (facts.n_ctx or 0) // (facts.n_parallel or 1)
         if not limit <= context <= 2 * limit:
             context = _context_before_cut(limit, int(found[3] or 0))
-    _count_cut(load, context, int(found[2]), kept=limit)
+    count_cut(load.activity, int(found[2]), context, kept=limit)
 
 
 def _context_before_cut(limit: int, keep: int) -> int:
@@ -140,13 +140,6 @@ def _context_before_cut(limit: int, keep: int) -> int:
         return limit + 1
     doubled = 2 * limit - min(keep, limit)
     return doubled - doubled % 2
-
-
-def _count_cut(load: ModelLoad, context: int, prompt: int, kept: int = 0) -> None:
-    activity = load.activity
-    activity.cut.add(tokens=kept)
-    activity.cut_to = max(activity.cut_to, context)
-    activity.longest_prompt = max(activity.longest_prompt, prompt)
 
 
 @rule(
@@ -159,7 +152,12 @@ def _shift(load: ModelLoad, found: Match) -> None:
 
 @rule("exceeds", r"the request exceeds the available context size")
 def _too_long_in_2025(load: ModelLoad, found: Match) -> None:
-    load.activity.cut.add()
+    count_cut(load.activity)
+
+
+@rule("Context", r"send_error: .{0,60}Context size has been exceeded")
+def _cache_full(load: ModelLoad, found: Match) -> None:
+    load.activity.cache_full += 1
 
 
 @rule("sleep", rf"^sleep-idle-seconds = ({INT})$")

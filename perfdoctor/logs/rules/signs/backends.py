@@ -75,6 +75,8 @@ class Backends(LogLines):
         r"|server config.*?\b([A-Z_]{3,30}_VISIBLE_DEVICES|OLLAMA_LLM_LIBRARY):(?!cpu)[^\s\]]",
         lambda found: found[1] or found[2],
     )
+    driver_needed = valued(r'required_driver="(\d{1,4})', whole)
+    metal_compiled = valued(r"ggml_metal_library_init: loaded in (\d{1,4}\.\d{1,3}) sec", lambda found: float(found[1]))
     amd_override = sign(r"HSA_OVERRIDE_GFX_VERSION[:=]\"?\d")
     igpu_dropped = valued(
         r'dropping integrated GPU(?:.{0,200}? description="([^"]{1,120})")?', lambda found: found[1] or ""
@@ -84,6 +86,7 @@ class Backends(LogLines):
         r"using (CUDA|ROCm|OpenCL) for GPU acceleration|found [1-9]\d* (CUDA|ROCm|SYCL|MUSA) devices"
         r"|Found [1-9]\d* Vulkan devices|VRAM used: [1-9]"
         r"|ggml_metal\w*_init: (found device|GPU name|allocating|picking)|assigned to device (?!CPU)\w"
+        rf"|selecting GPU backend for llama-server model.{{1,2}}library={_GPU}"
     )
     cannot_offload = sign("[Nn]ot compiled with GPU offload support|no usable GPU found|compiled without GPU support")
     no_usable_gpu = sign("no usable GPU found")
@@ -100,6 +103,7 @@ class Backends(LogLines):
     cpu_library_failed = sign(r"failed to load \S.*ggml-cpu")
     gpu_library_failed = sign(
         rf"(failed|[Uu]nable) to load \S.*ggml-{_GPU}|lib(cudart|cublas|amdhip64|hipblas)\S* => not found"
+        r"|prebuilt binary for platform .{1,40} with (CUDA|Vulkan|Metal) support is not compatible"
     )
 
     ollama_found_gpu = sign(_OLLAMA_LIBRARY + _GPU)
@@ -128,6 +132,9 @@ class Backends(LogLines):
         r"Mali|Adreno|PowerVR|V3D|U?HD Graphics|Iris|Radeon(\(TM\))? ([678]\d0M|80[456]0S)|Vega \d+ Graphics|Tegra|Orin"
         r"|GB10|RADV (RENOIR|RAPHAEL|REMBRANDT|PHOENIX|RAVEN)|gfx(90c|103[356]|1103|115\d)|Apple "
     )
+
+    discrete_gpu = sign(r"GeForce|\bRTX\b|Radeon (RX|PRO) |Arc\S* (Pro )?[AB]\d")
+    intel_graphics = sign(r"Intel.{0,40}Graphics")
 
     def listing_of(self, device: Device) -> list[str]:
         listing = rf"(Device {device.index}:|vulkan: {device.index} =|{device.backend}{device.index}\b)"

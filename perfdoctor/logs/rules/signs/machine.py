@@ -43,6 +43,7 @@ class Machine(LogLines):
     since_fitting = sign(r"fitting params to|\(load_mode = |direct_io = |common_params_print_info")
 
     arm_machine = sign(r"aarch64-|\barm64\b|Apple M\d|(?i:\b(jetson|jetpack|tegra|orin)\b)")
+    android = sign(r"for Android |/data/data/com\.termux/")
     apple_chip = sign(r"Apple M\d")
     built_for_intel_mac = sign("x86_64-apple-darwin|for Darwin x86_64")
     no_avx = sign("CPU does not have vector extensions|no vector extensions")

@@ -59,6 +59,8 @@ class Placement(LogLines):
     cache_or_vram_total = sign("KV self size|total VRAM used")
     cache_placed = sign("VRAM kv self|cache to GPU|KV buffer size")
 
+    layers_capped = sign("GPU offload layers was adjusted from")
+    pinning_failed = sign(r"failed to allocate [\d.]{1,12} MiB of pinned memory")
     overhead = valued(r'overhead="(\d{1,4}\.\d) GiB"', lambda found: 1024 * float(found[1]))
     free_memory = sign("MiB free")
     allocation_failed = sign(r"cudaMalloc failed|failed to allocate \w+ buffer|ErrorOutOfDeviceMemory")
@@ -66,7 +68,7 @@ class Placement(LogLines):
     working_set = valued(r"recommendedMaxWorkingSetSize = (\d+)", whole)
     metal_held_and_limit = valued(r"ggml_(?:backend_)?metal.*?\( ?(\d+)[.,]\d+ / (\d+)[.,]\d+\)", pair)
 
-    fitting = sign("fit")
+    fitting = sign("fitting params to|params_fit|fit_params")
     needed_and_free = valued(r"projected to use (\d{1,9}) MiB of device memory vs\. (\d{1,9}) MiB of free", pair)
     fit_short = sign("cannot (fulfill margin|meet free memory target)")
     context_cut = valued(r"context size reduced from (\d+) to (\d+)", pair)
@@ -84,9 +86,11 @@ class Placement(LogLines):
     attention_on_cpu = sign("Flash Attention( tensor)? is assigned to device CPU")
     no_attention_kernel = sign("no FlashAttention vector kernel compiled")
     unfused = valued(
-        "(fused|Flash Attention).*(not supported|was auto), set to disabled",
+        "(fused|Flash Attention(?! over K/V rows)).*(not supported|was auto), set to disabled",
         lambda found: "Flash Attention" in found.string,  # whether it is attention
     )
+    rows_refused = sign("Flash Attention over K/V rows not supported")
+    fit_excess = valued(r"need to (?:reduce device memory by|use) (\d{1,9}) MiB", whole)
     table_on_cpu = sign(r"token_embd\.weight.*\(and [01] others\) cannot be used")
     routine_refusal = sign(r"\(and (?![01] )\d+ others\) cannot be used with preferred|skipping kernel_\w+")
     clip_backend = sign("CLIP using")

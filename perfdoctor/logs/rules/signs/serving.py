@@ -17,12 +17,13 @@ class Serving(LogLines):
     interactive_mode = sign("interactive mode")
     maybe_interactive = sign("(?i)interactive")
 
+    prompts_begun = valued(r"Processing Prompt (?:\[\w{1,8}\] )?\(\d{1,9} / (\d{1,9}) tokens", whole)
     prefix_hit = sign("prefix-match hit")
     cached_and_read = valued(r"(\d+) prefix-match hit, remaining (\d+) prompt tokens", pair)
     share_kept = valued(r"sim_best = (\d\.\d+).*f_keep = (\d\.\d+)", lambda found: max(map(float, found.groups())))
     reprocessed = sign("forcing full prompt re-?processing|partial kv removal not supported")
     checkpoint_erased = sign("erased invalidated context checkpoint")
-    long_cache_dropped = sign(r"erased invalidated context checkpoint.*n_tokens = \d{4}.*pos_next = 0,")
+    cache_dropped = valued(r"erased invalidated context checkpoint.*n_tokens = (\d{1,9}).*pos_next = 0,", whole)
     recurrent = sign(r"n_swa = 0\b|llama_memory_recurrent|RS buffer size|partial kv removal")
     unified_cache = sign("kv_unified ?= '?true")
     slot_capped = valued(
@@ -42,7 +43,8 @@ class Serving(LogLines):
         "|server is entering sleeping"
     )
     deferred = sign("defer task")
-    one_slot_only = sign("does not currently support parallel requests", "parallel")
+    one_slot_only = sign("does not currently support parallel requests")
+    cache_full = sign("Context size has been exceeded|failed to find free space in the KV cache")
     ngram_drafts = sign(r"statistics ngram.*#gen drafts = [1-9]")
     queue_full = sign("maximum pending requests exceeded")
 

@@ -1,0 +1,1 @@
+"""Causes that rest on figures alone, and need no known wording."""
