@@ -25,7 +25,7 @@ def against_faster_runs(findings: list[Finding], cases: list[Case], counted: set
             continue
         mine = {cause: each for (run, cause), each in flagged.items() if run == case.run.name}
         theirs = {cause: each for (run, cause), each in flagged.items() if run == fast}
-        shared = {cause for cause in mine.keys() & theirs.keys() if mine[cause].weight < theirs[cause].weight + 0.1}
+        shared = {cause for cause in mine.keys() & theirs.keys() if _is_no_worse(mine[cause], theirs[cause])}
         refuted |= {(fast, cause): case.run.name for cause, it in theirs.items() if _tried(it, facts[fast], case.facts)}
         aside |= {(case.run.name, cause) for cause in shared}
         aside |= {(fast, cause) for cause in (theirs if mine.keys() - shared else shared)}
@@ -39,6 +39,11 @@ def against_faster_runs(findings: list[Finding], cases: list[Case], counted: set
         return finding
 
     return [judged(each) for each in findings]
+
+
+def _is_no_worse(slow: Finding, fast: Finding) -> bool:
+    """The very same condition can be predicted to cost the slower run more, because of what really slows it."""
+    return slow.summary == fast.summary or slow.weight < fast.weight + 0.1
 
 
 def _tried(finding: Finding, fast: Facts, slow: Facts) -> bool:

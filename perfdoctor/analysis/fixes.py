@@ -32,7 +32,9 @@ def checked(case: Case, suspicion: Suspicion) -> Suspicion:
 
 
 def _fits(case: Case, change: Change) -> bool:
-    """An experiment finds that out for itself."""
+    """An experiment finds that out for itself. Of a context that is not known, no change can be sized."""
+    if "n_ctx" in change.settings and not case.facts.n_ctx:
+        return True
     return case.measured or not change.touched <= _TAKE_MEMORY or has_room_for(case, _as_loaded(case, change))
 
 

@@ -37,7 +37,7 @@ def runs_differ(result: Result) -> bool:
 
 
 def to_collect(result: Result, cases: list[Case]) -> str | None:
-    """Return a sentence on the one thing that would turn "unknown" into an answer."""
+    """Return the one thing to collect, which would turn "unknown" into an answer."""
     if result.health != "unknown" or not cases:
         return None
     unjudged = [case for case in cases if not is_normal(case.run)] or cases
@@ -46,7 +46,7 @@ def to_collect(result: Result, cases: list[Case]) -> str | None:
     if is_logged and not placement_is_known(case):
         return how_to_log(case.facts)
     if question := next((each.open_reason for each in result.findings if each.status in FLAGGED), None):
-        return f"Collect {question}."
+        return question
     if is_logged and not case.facts.gen_tps:
         return how_to_log(case.facts) if case.app.schedules else "Add the timings of an answer of 100 tokens or more."
     if is_logged:

@@ -54,7 +54,8 @@ def _aside(result: Result, leading: Finding) -> str:
         return ""
     seconds = [each.seconds for each in result.findings if each.cause == leading.cause and each.status in FLAGGED]
     is_little = None not in seconds and sum(filter(None, seconds)) < _LITTLE * getattr(result.wait, most)
-    if most in SLOWED_PARTS[cause.slows] and not is_little:
+    is_slowed = most in SLOWED_PARTS[cause.slows] or (most == "unsplit_s" and cause.slows in ("prompt", "generation"))
+    if is_slowed and not is_little:
         return ""
     speed = max(result.runs, key=lambda run: getattr(run.wait, most) or 0.0).speed
     verdicts = {"generation_s": speed.verdict, "prompt_s": speed.prompt_verdict} if speed else {}
@@ -88,7 +89,7 @@ def _cannot_tell(result: Result, cases: list[Case]) -> list[str]:
 
 
 def _on_the_cpu(result: Result) -> str:
-    alone = [run.name for run in result.runs if run.speed and run.speed.cpu_only]
+    alone = [run.name for run in result.runs if run.speed and run.speed.cpu_only and not run.facts.hiding_variables]
     if not alone:
         return ""
     who = "It runs" if len(alone) == len(result.runs) else f"{alone[0]}{' and others run' if alone[1:] else ' runs'}"

@@ -8,6 +8,7 @@ from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.settings.hosts import HOSTS, host_of
 
 _MOST_PARTS = 3
+_LONGEST_MODEL = 28  # characters
 _FRONT_ENDS = {"llama-cli": "cli", "llama-server": "server", "python": "binding", "python-server": "Python server"}
 _SHORT = {
     "gpu_layers": "ngl",
@@ -67,7 +68,7 @@ def _traits(runs: list[Facts]) -> Iterator[Describe]:
 def _model(facts: Facts) -> str:
     file = re.split(r"[\\/]", facts.model_path or "")[-1]
     name = file.removesuffix(".gguf") if file.endswith(".gguf") else facts.model_name or file[:15]
-    return name.replace(",", "")[:40].strip()
+    return name.replace(",", "")[:_LONGEST_MODEL].strip()
 
 
 def _setting(name: str) -> Describe:

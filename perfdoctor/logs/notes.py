@@ -2,6 +2,7 @@
 
 from perfdoctor.logs.rules import Signs
 from perfdoctor.record.facts import Facts
+from perfdoctor.record.number import listed
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.descriptions import about
 from perfdoctor.settings.hosts import host_of
@@ -21,7 +22,7 @@ def notes_on(runs: list[Run]) -> list[str]:
             advice = how_to_log(facts)
             blind.setdefault(advice, []).append(run.name)
     for advice, names in blind.items():
-        who = ", ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
+        who = listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
         notes.append(f"{who}: no line says where the model was placed. {advice}")
     return notes
 

@@ -14,3 +14,8 @@ def about(rate: float) -> str:
     """Return an estimated rate with two digits, which is all that it can claim."""
     rounded = float(f"{rate:.2g}")
     return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:.1f}" if rounded >= 1 else f"{rounded:.2f}"
+
+
+def listed(names: list[str]) -> str:
+    """Return runs' names as a list in a sentence. A name may itself hold commas."""
+    return ("; " if any(", " in name for name in names) else ", ").join(names)

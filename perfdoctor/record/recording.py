@@ -128,9 +128,9 @@ class Run:
     line: str | None = None  # in a sweep over depths, the name that its depths share, as they do a process
     model: Model | None = None  # where it is another than the recording's
     traffic: ClientTraffic | None = None  # of a client that went through the relay
-    source: str | None = None  # the log that it shares with other runs
     turned_away: int = 0  # slices that a busy server refused, and that were left out
     scale: Scale | None = None  # what its prompts were sized by; without one, its lengths are words
+    source: str | None = None  # the log that it shares with other runs
 
     @property
     def peak_mib(self) -> float:

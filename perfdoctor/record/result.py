@@ -182,7 +182,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     tuning: Tuned | None = None
     health: Health = "unknown"
-    to_collect: str | None = None  # a sentence, where the health is unknown
+    to_collect: str | None = None  # where the health is unknown
 
     @property
     def wait(self) -> Wait:

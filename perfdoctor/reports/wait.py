@@ -37,6 +37,8 @@ def parts_of(result: Result) -> list[Part]:
 
 def speed_sentences(result: Result, most: int | None = None) -> list[str]:
     runs = [run for run in result.runs if run.speed and (run.speed.low or run.facts.gen_tps or run.facts.prompt_tps)]
+    # What to collect stands in for the news that nothing can be expected.
+    runs = [run for run in runs if (run.speed and run.speed.low) or not result.to_collect]
     runs = sorted(runs, key=lambda run: not (run.speed and run.speed.is_slow))
     said = {_speed(run): run.name for run in reversed(runs)}
     named = len(result.runs) > 1 and len(said) > 1

@@ -23,7 +23,7 @@ Status = Literal[
 @dataclass(frozen=True)
 class GpuState:
     status: Status
-    lines: list[str] = field(default_factory=list)  # that show a missing library
+    evidence: list[str] = field(default_factory=list)  # that show a missing library
 
     @property
     def lacks_library(self) -> bool:

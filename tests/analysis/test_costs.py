@@ -50,7 +50,8 @@ def test_depth_is_not_averaged_or_compared():
 
 
 @pytest.mark.parametrize(
-    ("rate", "speed", "words"), [(80, "normal", "Nothing here costs time."), (9, "slow", "more slowly")]
+    ("rate", "speed", "words"),
+    [(80, "normal", "Nothing here costs time: 80.0 t/s"), (9, "slow", "no known cause accounts")],
 )
 def test_the_speed_is_held_against_the_cards_bandwidth(rate, speed, words):
     result = result_of(DENSE, HEALTHY, "\n", rates(2000, rate))

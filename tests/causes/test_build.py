@@ -23,7 +23,7 @@ def test_a_build_without_vectors(case):
     found = judge("no-simd-build", case)
     assert found.status == "likely"
     assert "-DGGML_NATIVE=on" in found.rebuild
-    assert "CUDA" not in found.advice
+    assert "CUDA" not in found.rebuild
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,6 @@ def benched(forced, rate, commit="abc1234"):
 
 def test_two_builds_of_one_commit_differ_by_an_option():
     found = finding("build-option", benched("yes", 900), benched("no", 2000))
-    assert (found.run, found.status) == ("log#1", "likely") and "-DGGML_CUDA_FORCE_CUBLAS=OFF" in found.fix
+    assert (found.run, found.status) == ("run 1", "likely") and "-DGGML_CUDA_FORCE_CUBLAS=OFF" in found.fix
     assert accused(benched("yes", 1950), benched("no", 2000)) == []
     assert accused(benched("yes", 900), benched("no", 2000, "def5678")) == ["version-skew"]

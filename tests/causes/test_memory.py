@@ -23,7 +23,7 @@ def model(gib, **fields):
 def test_a_failed_lock_is_a_cheap_hint_until_pages_are_evicted():
     quiet = judge("mlock-failed", pasted(MLOCK))
     assert (quiet.status, quiet.evidence, settings(quiet)) == ("possible", [MLOCK], [{"mlock": False}])
-    assert quiet.cost < 0.05
+    assert quiet.weight < 0.05
     evicted = judge("mlock-failed", live(MLOCK, sample=FAULTS))
     assert (evicted.status, evicted.changes) == ("likely", [])
     assert "ulimit" in evicted.advice
@@ -62,7 +62,7 @@ def test_paging_is_cured_by_a_lock_only_if_the_model_fits():
     [
         (pasted(model_path="/mnt/c/models/m.gguf"), "likely"),
         (pasted(model_path=r"\\nas\models\m.gguf"), "possible"),
-        (pasted(model_path="/data/m.gguf", load_ms=200_000, model_mib=4000), "possible"),
+        (pasted(model_path="/mnt/c/models/m.gguf", timings=[Timing(900, 1000)]), "possible"),
         (live(model=model(4, storage="network"), run={"load_ms": 60_000}), "likely"),
         (pasted(model_path="/mnt/nas/m.gguf"), None),
         (pasted(model_path="/mnt/d/m.gguf", load_ms=900), None),

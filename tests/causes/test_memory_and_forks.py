@@ -34,7 +34,7 @@ def test_an_integrated_gpu_is_missed_only_when_no_other_remains():
 def test_each_of_ollamas_failures_has_its_advice(text, advice):
     line = said(0, f'msg="{text}"', "runner")
     assert advice in finding("gpu-init-failed", line, found_at_start("cpu")).fix
-    assert accused(line, found_at_start("Vulkan")) == []
+    assert accused(line, found_at_start("Vulkan")) == ["backend-choice"] * ("NVIDIA driver" in line)
 
 
 @pytest.mark.parametrize(

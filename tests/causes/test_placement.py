@@ -70,7 +70,7 @@ def test_ngl_zero_points_at_a_misspelt_keyword():
 
 def test_partial_offload_costs_more_as_more_is_left():
     few, many = (flagged("partial-offload", pasted(offloaded(count))) for count in (31, 8))
-    assert 0.2 < few.cost < many.cost
+    assert 0.2 < few.weight < many.weight
     flagged("partial-offload", pasted(cache(CPU=64, CUDA0=448)))
 
 

@@ -45,7 +45,7 @@ def test_a_bench_row_is_held_against_its_twin_only():
 
 def test_reprocessing_costs_what_the_prompt_costs():
     long = judge("swa-reprocess", pasted(FORCED, timings=turns((4500, 4500))))
-    assert (long.status, long.cost, settings(long)) == ("likely", pytest.approx(0.9), [{"swa_full": True}])
+    assert (long.status, long.weight, settings(long)) == ("likely", pytest.approx(0.9), [{"swa_full": True}])
     short = judge("swa-reprocess", pasted(FORCED, timings=turns((20, 20))))
     assert short.status == "possible"
     assert short.settle

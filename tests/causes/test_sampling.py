@@ -53,7 +53,7 @@ def test_a_live_run_gets_an_experiment_and_a_neutral_value_none(cause, setting, 
 def test_the_same_sampler_costs_a_fast_run_more():
     fast, slow = (judge("top-k-disabled", live(top_k=0, rate=rate)) for rate in (60.0, 2.0))
     assert (fast.status, slow.status) == ("likely", "possible")
-    assert fast.cost > 10 * slow.cost
+    assert fast.weight > 10 * slow.weight
 
 
 def test_an_untimed_log_says_what_would_settle_it():

@@ -57,7 +57,7 @@ def test_bench_rows_decide_between_thread_counts():
     few = judge("threads-too-few", pasted(n_threads=2, gen_tps=5, peers=[rows[8], rows[16]]))
     many = judge("threads-oversubscribed", pasted(n_threads=16, gen_tps=3, peers=[rows[2], rows[8]]))
     assert settings(few) == settings(many) == [{"n_threads": 8}]
-    assert many.cost == pytest.approx(0.75)
+    assert many.weight == pytest.approx(0.75)
     other_model = pasted(n_threads=8, gen_tps=12, model_name="small")
     assert judge("threads-too-few", pasted(n_threads=2, gen_tps=5, model_name="big", peers=[other_model])) is None
 

@@ -3,6 +3,7 @@ from itertools import groupby, pairwise
 
 import pytest
 
+from perfdoctor import api
 from perfdoctor.measure.pace import WARMUP_TOKENS
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
@@ -10,6 +11,10 @@ from perfdoctor.record.host import NumaNode
 from tests.cli.running import finding, statuses
 
 NO_OPENMP = Facts(build=5600, graph_splits=98, features={"AVX2": 1, "LLAMAFILE": 1, "REPACK": 1}, features_whole=True)
+
+
+def weight_of(cause):
+    return next(each.weight for each in api.diagnose("latest")._result.findings if each.cause == cause)
 
 
 def sampler_costs(facts):
@@ -246,10 +251,11 @@ def test_the_users_own_runs_never_share_a_process(machine, compare):
 def test_an_open_experiment_still_caps_what_its_cause_can_cost(machine, compare):
     machine.noise = 0.1
     before = finding(compare("-t 1", flags=["--no-experiments"]), "threads-too-few")
+    guessed = weight_of("threads-too-few")
     after = finding(compare("-t 1", flags=["--budget", 25]), "threads-too-few")
     assert (before["status"], after["status"]) == ("likely", "likely")
     assert after["effects"]
-    assert after["cost"] < before["cost"] / 2
+    assert weight_of("threads-too-few") < guessed / 2
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-experiments"]])

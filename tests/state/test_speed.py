@@ -48,7 +48,7 @@ def test_slow_prompts_beside_normal_generation_are_no_all_clear(diagnosed):
     result = diagnosed(table(pp512=900, tg128=135))
     speed = result["runs"][0]["speed"]
     assert (speed["verdict"], speed["prompt_verdict"]) == ("normal", "slow") and speed["prompt_expected"] > 3500
-    assert "reads prompts more slowly" in result["verdict"]
+    assert "Prompt reading runs at" in result["verdict"] and result["health"] != "healthy"
 
 
 def test_tests_of_different_lengths_are_judged_apart(diagnosed):
@@ -58,7 +58,7 @@ def test_tests_of_different_lengths_are_judged_apart(diagnosed):
     tests = {(test["part"], test["tokens"]): test for test in run["speed"]["tests"]}
     assert [test["verdict"] for test in tests.values()] == ["normal"] * 4 + ["slow"]
     assert tests["prompt", 16]["expected"] < tests["prompt", 16384]["expected"] < run["speed"]["prompt_expected"]
-    assert "generates more slowly" in result["verdict"]
+    assert result["findings"][0]["cause"] == "slower-than-expected"
 
 
 def test_depth_lowers_what_is_expected(diagnosed):

@@ -37,7 +37,9 @@ def detect(case: Case) -> Suspicion | None:
 
 
 def _cuda_refused(case: Case, ours: set[str]) -> Suspicion | None:
-    too_old = [line for reasons, line in case.log.probe_failed if "old-driver" in reasons]
+    too_old = [
+        line for reasons, line in case.log.probe_failed if "old-driver" in reasons and "old-amd-driver" not in reasons
+    ]
     if not too_old or ours != {"Vulkan"}:
         return None
     needed = case.log.driver_needed[:1]

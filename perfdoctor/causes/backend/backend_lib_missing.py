@@ -23,7 +23,9 @@ def _gpu_library(case: Case) -> Suspicion | None:
     gpu = gpu_state(case)
     if not gpu.lacks_library:
         return None
-    found = Suspicion("likely", _SUMMARIES[gpu.status], gpu.lines, cost_of_idle_gpu(case) or 0.85, advice=_advice(case))
+    found = Suspicion(
+        "likely", _SUMMARIES[gpu.status], gpu.evidence, cost_of_idle_gpu(case) or 0.85, advice=_advice(case)
+    )
     if gpu.status == "only-cpu-library":
         found.status = "possible"
         found.settle = "whether a ggml-cuda, ggml-hip or ggml-vulkan library lies beside the program"

@@ -137,7 +137,7 @@ def log_bytes(server: HostServer) -> bytes:
 
 def logged_start(server: HostServer) -> ServerStart:
     with contextlib.suppress(UserError):
-        return last_server_start("".join(map(plain, blocks(io.BytesIO(log_bytes(server)), "Ollama's log"))))
+        return last_server_start("".join(map(plain, blocks(io.BytesIO(log_bytes(server))))))
     return ServerStart()
 
 

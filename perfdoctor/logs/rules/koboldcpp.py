@@ -133,6 +133,7 @@ def _benchmark_result(load: ModelLoad, found: Match) -> None:
     differs=_after_a_benchmark,
 )
 def _kobold_prompt(load: ModelLoad, found: Match) -> None:
+    load.hint("host_app", "koboldcpp")
     load.requests.expect("kobold", int(found[1]))
 
 

@@ -146,6 +146,9 @@ def _wsl(load: ModelLoad, found: Match) -> None:
     once=True,
 )
 def _server(load: ModelLoad, found: Match) -> None:
+    # The binding never prints these, so a web server beside them is the user's own proxy.
+    if load.facts.front_end == "python-server" and not load.command:
+        load.facts.front_end = None
     load.front_end("llama-server")
 
 
@@ -161,7 +164,8 @@ def _binding(load: ModelLoad, found: Match) -> None:
 
 @rule("Uvicorn Started", r"Uvicorn running on|Started server process", own=False)
 def _python_server(load: ModelLoad, found: Match) -> None:
-    load.front_end("python-server")
+    if load.facts.front_end != "llama-server":
+        load.front_end("python-server")
 
 
 rule(

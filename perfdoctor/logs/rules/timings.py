@@ -122,6 +122,7 @@ def _ollama_count(load: ModelLoad, found: Match) -> None:
 def _ollama_duration(load: ModelLoad, found: Match) -> None:
     ms = 1000 * seconds_in(found[2])
     if found[1] == "load":
+        load.own = True
         load.hint("host_app", "ollama")
         load.hint("load_ms", round(ms, 2))
         _ollama_load(load, ms / 1000)

@@ -46,7 +46,7 @@ _STRONG = (
     rf"{_COMPONENT}|(?:[a-z~][a-z0-9]{{0,20}}_\w{{1,60}}|main|load|build|version|warning|system info|generate|init"
     r"|sampling|sampler (?:seed|params|chain)|llama\.cpp|Llama\.\w{1,30}|warmup):(?: |$)"
     r"|level=[A-Z]{4,5}(?: source=|$)|(?:INFO|WARN|ERR|VERB) \[ {0,30}\w{1,40}\] "
-    r"|INFO: {1,5}[A-Z\d]|\[(?:GIN|LM Studio)\] "
+    r"|INFO: {1,5}[A-Z\d]|\[(?:GIN|LM Studio)\] |Processing Prompt [\[(]"
 )
 _WEAK = (
     r"Device \d{1,2}: |Vulkan\d{1,2}: |(?:prompt )?eval (?:time|count|duration|rate)|total (?:time|duration)"

@@ -9,6 +9,7 @@ from perfdoctor.analysis.outcomes import PROVED_TOGETHER, SETTING_DIFFERS
 from perfdoctor.analysis.proof import SPEED, TOO_WIDE
 from perfdoctor.analysis.verdict import is_slower, weighs_alike
 from perfdoctor.record.finding import FLAGGED, Finding
+from perfdoctor.record.number import listed
 from perfdoctor.record.result import Result
 from perfdoctor.record.wait import spoken
 from perfdoctor.reports.escape import plain
@@ -92,7 +93,7 @@ def _entry(group: list[Finding], present: list[str], detail: Detail, quoting: bo
     first = group[0]
     alike = [finding for finding in group if finding.status == first.status]
     runs = list(dict.fromkeys(finding.run for finding in alike))
-    where = "" if len(present) == 1 else " in every run" if len(runs) == len(present) else f" in {', '.join(runs)}"
+    where = "" if len(present) == 1 else " in every run" if len(runs) == len(present) else f" in {listed(runs)}"
     heading = _status(first.status) + Text.assemble((plain(first.cause), "bold"), (plain(where), "dim"))
     if first.status in FLAGGED and (seconds := sum(finding.seconds or 0.0 for finding in alike)):
         heading.append(f", about {spoken(seconds)}")

@@ -48,7 +48,8 @@ def _height(result: Result, detail: Detail) -> int:
 
 def _print(result: Result, console: Console, detail: Detail) -> None:
     print_lines(console, [text_line(result.verdict, "bold", 0)])
-    if result.to_collect and _is_of_logs(result):
+    is_asked_below = any(finding.open_reason == result.to_collect for finding in result.findings)
+    if result.to_collect and _is_of_logs(result) and not is_asked_below:
         console.print()
         print_lines(console, [text_line(f"To find out: {result.to_collect}")])
     if split := list(wait_lines(result, detail, console.width, console.encoding.startswith("utf"))):

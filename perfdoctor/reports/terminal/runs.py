@@ -1,5 +1,6 @@
 """The table of runs."""
 
+from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
 
@@ -36,11 +37,13 @@ def runs_table(result: Result, detail: Detail) -> Table | None:
     if runs:
         return _table({run.name: _measured_row(run, result) for run in runs})
     runs = [run for run in result.runs if run.status != "skipped"]
+    if not runs:
+        return None
     named = {finding.run for finding in result.findings[:1]}
     shown = sorted(runs, key=lambda run: (run.name not in named, -run.wait.seconds))[: _MOST_ROWS.get(detail)]
     differing = [each for each in result.differences if each.name not in _IN_EVERY_TABLE]
     rows = {run.name: _reported_row(run) for run in runs if any(run is each for each in shown)}
-    table = _table(_with_differences(rows, differing))
+    table = _table(_with_differences(rows, differing) if len(runs) > 1 else {"": rows[runs[0].name]})
     if table and len(shown) < len(runs):
         table.add_row(Text(f"and {len(runs) - len(shown)} more", "dim"))
     return table
@@ -48,8 +51,6 @@ def runs_table(result: Result, detail: Detail) -> Table | None:
 
 def _with_differences(rows: dict[str, dict[str, str]], differences: list[Difference]) -> dict[str, dict[str, str]]:
     """Add a column for each difference that fits the screen. A setting that is alike in every row gives way."""
-    if len(rows) < 2:
-        return rows
     alike = [name for name in ("GPU layers", "threads", "context") if len({row[name] for row in rows.values()}) == 1]
     columns = {name: [row[name] for row in rows.values()] for name in next(iter(rows.values())) if name not in alike}
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
@@ -91,7 +92,7 @@ def _table(rows: dict[str, dict[str, str]]) -> Table | None:
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
     table.add_column("", overflow="fold", max_width=_WIDEST_NAME)
     for name in columns:
-        table.add_column(Text(plain(name)), justify="left" if name == "cores" else "right", overflow="fold")
+        table.add_column(escape(plain(name)), justify="left" if name == "cores" else "right", overflow="fold")
     for name, row in rows.items():
         table.add_row(Text(plain(name), "bold"), *(Text(row[column]) for column in columns))
     return table

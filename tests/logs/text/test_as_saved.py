@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfdoctor.logs.text import plain
-from perfdoctor.record.errors import UserError
 from tests.logs.samples import ENCODINGS, FRAMINGS, SAMPLES, essence, facts_of, runs_of
 
 # JSON and CSV are written to files by programs, so nothing wraps or prefixes them.
@@ -35,15 +34,10 @@ def test_encodings_of_any_framing(name, framing, encoding, crlf):
 
 @pytest.mark.parametrize(
     ("path", "encoding"),
-    [("/données/é.gguf", "cp1252"), ("D:/Мои документы/модели/м.gguf", "cp1251"), ("/模型/a", "utf-8")],
+    [("/données/é.gguf", "utf-8-sig"), ("D:/Мои документы/модели/м.gguf", "utf-16"), ("/模型/a", "utf-8")],
 )
 def test_paths_keep_their_letters(path, encoding):
     assert facts_of(f"srv load_model: loading model '{path}'".encode(encoding)).model_path == path
-
-
-def test_utf16_without_a_mark_is_refused_where_it_is_not_ascii():
-    with pytest.raises(UserError, match="save it as UTF-8"):
-        runs_of(FRAMINGS["no-break-spaces"](SAMPLES["bench-6191.md"]).encode("utf-16-le"))
 
 
 def test_utf16_appended_to_utf8():

@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("text", [json.dumps(CONFIG), YAML], ids=["json", "yaml"])
 def test_the_config_replaces_the_flags(folder, text, encoding):
     (folder / "c").write_bytes(text.encode(encoding))

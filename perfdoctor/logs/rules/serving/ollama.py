@@ -103,7 +103,10 @@ def _expired(load: ModelLoad, found: Match) -> None:
     load.scheduler.unloaded(load, "expired", _model_in(found))
 
 
-@rule("evicting achieved", r"evicting (?:a model|all other)|available memory, evicting|max runners achieved")
+@rule(
+    "evicting achieved changing",
+    r"evicting (?:a model|all other)|available memory, evicting|max runners achieved|changing loaded model",
+)
 def _evicted(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     load.scheduler.unloaded(load, "evicted")

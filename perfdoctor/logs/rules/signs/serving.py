@@ -40,7 +40,7 @@ class Serving(LogLines):
     load_ended = sign(r"started in \d|Health check passed|exiting sleeping state")
     unloaded = sign(
         "expiring to unload|expire immediately|msg=reloading|evicting|max runners achieved|TTL of|removing LRU"
-        "|server is entering sleeping"
+        "|server is entering sleeping|changing loaded model"
     )
     deferred = sign("defer task")
     one_slot_only = sign("does not currently support parallel requests")
