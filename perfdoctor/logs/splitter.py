@@ -99,6 +99,7 @@ class LoadSplitter:
         adopts = (
             child
             and self._unowned
+            and not self._unowned.requests.count
             and (port == child if port else child not in self._children or self._unowned.command)
         )
         if adopts and child in self._children:

@@ -17,7 +17,8 @@ def detect(case: Case) -> Suspicion | None:
     seconds, pace = load_seconds(case), load_pace(case)
     if not seconds or seconds < _LONG_S:
         return None
-    if pace >= _SLOW_MIB_A_SECOND if pace else seconds < _LONG_FOR_ANY_MODEL_S:
+    is_slow = pace < _SLOW_MIB_A_SECOND if pace else seconds >= _LONG_FOR_ANY_MODEL_S
+    if not is_slow:
         return None
     summary = f"The model took {spoken(seconds)} to load" + (f", at {pace:.0f} MiB/s" if pace else "")
     evidence = case.quote("load_ms")[:1] or [summary]

@@ -12,7 +12,6 @@ from perfdoctor.state.lines import layer_lines
 from perfdoctor.state.offload import has_gpu, partly_offloaded
 from perfdoctor.state.scenario import scenario_of
 from perfdoctor.state.shape import layer_count, weights_mib
-from perfdoctor.state.traffic import same_log
 from perfdoctor.state.weights import cpu_share
 
 _ORDINARY_CONTEXT = 8192
@@ -24,9 +23,6 @@ _OUTSIZE_CACHE_MIB = 32768
 def detect(case: Case) -> Suspicion | Lacks | None:
     context, cache, weights = _context(case), kv_mib(case), weights_mib(case)
     if (context and context <= _ORDINARY_CONTEXT and not _rivals_weights(cache, weights)) or (cache and cache < 1024):
-        return None
-    # Ollama logs a trial load without its context. The real one, with the same cache, tells what would fit.
-    if not context and cache and any(run.facts.n_ctx and run.facts.kv_mib == cache for run in same_log(case)):
         return None
     harm = _harm(case, cache, weights)
     large = (context or 0) >= _LARGE_CONTEXT

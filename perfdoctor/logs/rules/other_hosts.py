@@ -15,7 +15,7 @@ def _hosted_by(host: hosts.HostApp) -> Read:
 
 
 for _host, _words, _pattern in (
-    (hosts.LOCAL_AI, "LocalAI", r"\bLocalAI (?:version: |API is listening)|Starting LocalAI using \d"),
+    (hosts.LOCAL_AI, "LocalAI", r"\bLocalAI API is listening|Starting LocalAI using \d"),
     (hosts.JAN, "jan Jan", r"backend from .{0,200}[\\/][Jj]an[\\/](?:data[\\/])?(?:llamacpp|engines)[\\/]"),
     (hosts.TEXT_GENERATION_WEBUI, "UI", r"Starting Text [Gg]eneration [Ww]eb UI"),
     (hosts.LLAMAFILE, "llamafile_log_command import_cuda_impl", r"^(?:llamafile_log_command|import_cuda_impl): "),

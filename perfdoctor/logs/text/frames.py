@@ -54,7 +54,7 @@ _WEAK = (
     r"|AVX = \d \||(?:CPU|CUDA|ROCm|Metal|MTL) : [A-Z]|built with |Log start|Try increasing |Welcome to Kobold"
     r"|Namespace\(|\[Threads: |\[ Prompt: |C(?:tx|ontext)Limit:|cudaSetDevice |The following devices |Consider compil"
     r"|Initializing dynamic |Attempting to use |Model metadata: |Using (?:fallback|gguf) chat |\| model {1,60}\|"
-    r"|`{3}"
+    r"|OMP: (?:Error|Warning) #|`{3}"
 )
 STRONG_HEAD = re.compile(_STRONG)
 WEAK_HEAD = re.compile(rf"{_WEAK}|\|")

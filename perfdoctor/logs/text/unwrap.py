@@ -153,5 +153,5 @@ def _goes_on(so_far: str, first: Layout, rest: str, layout: Layout, length: int,
     if layout.messages and layout.messages[0].rules == READ_COMMAND and layout.messages[0].start == layout.start:
         return False
     if any(rule.is_label for message in layout.messages[:1] for rule, _ in message.rules):
-        return filled and len(so_far) > _NARROWEST
+        return filled and "level=" in so_far  # Ollama's lines hold such pairs too
     return filled or so_far.endswith(_OPEN_ENDS) or bool(_TAIL.match(rest))

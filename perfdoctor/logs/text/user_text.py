@@ -44,6 +44,11 @@ _ECHO = _after("prompt", "formatted", "example_format", "chat_example", "Input p
 _END_OF_WORD = r"(?= {1,9}[-|<>2\\]| {0,9}$)"
 _OLLAMA_TIMES, _OLLAMA_LIST = r"total duration: +\d", r"SIZE +PROCESSOR"
 
+_NO_CONTEXT_ERROR = (
+    r"(?!task id = \d{1,12}, error: (?:Context size has been exceeded\.?"
+    r"|(?:the request|request \(\d{1,12} tokens\)) exceeds the available context size[\w ,.()]{0,80})$)"
+)
+
 _PASSAGES = (
     # A pasted command whose prompt has several lines.
     _Passage(
@@ -74,7 +79,7 @@ _PASSAGES = (
     ),
     # A server's message that quotes a request or an answer.
     _Passage(
-        _after("Parsing chat message", "got exception", "send_error", "| old", "| new"),
+        _after("Parsing chat message", "got exception", "send_error", "| old", "| new") + _NO_CONTEXT_ERROR,
         rf"^(?=.{{0,80}}?(?:{_COMPONENT}|{_STAMP}))",
     ),
     # Where messages are stamped, a line with no stamp continues the debug message above it.

@@ -86,7 +86,7 @@ class Placement(LogLines):
     attention_on_cpu = sign("Flash Attention( tensor)? is assigned to device CPU")
     no_attention_kernel = sign("no FlashAttention vector kernel compiled")
     unfused = valued(
-        "(fused|Flash Attention(?! over K/V rows)).*(not supported|was auto), set to disabled",
+        "^(?!.*over K/V rows).*(fused|Flash Attention).*(not supported|was auto), set to disabled",
         lambda found: "Flash Attention" in found.string,  # whether it is attention
     )
     rows_refused = sign("Flash Attention over K/V rows not supported")

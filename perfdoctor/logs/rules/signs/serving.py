@@ -45,7 +45,7 @@ class Serving(LogLines):
     deferred = sign("defer task")
     one_slot_only = sign("does not currently support parallel requests")
     cache_full = sign("Context size has been exceeded|failed to find free space in the KV cache")
-    ngram_drafts = sign(r"statistics ngram.*#gen drafts = [1-9]")
+    ngram_drafts = sign(r"\bngram[\w-]{0,20}: #calls.*#gen drafts = [1-9]")
     queue_full = sign("maximum pending requests exceeded")
 
     draft_calls = valued(r"#calls(?:\(b,g,a\) = \d+| =) (\d{1,12})\D.{0,30}?#gen drafts = (\d{1,12})", pair, "drafts")
