@@ -2,6 +2,7 @@
 
 Real llama-server builds, the binding and Ollama run a trained model, at their default and at full verbosity, sound and
 with each fault that a machine without a GPU can be given. Only the engine's own output is diagnosed, not its command.
+conda-forge's builds have no vector instructions. That finding is true of them whatever is planted, and is set aside.
 WORDs choose the cases whose names hold them all.
 """
 
@@ -13,10 +14,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import httpx
 import psutil
@@ -77,7 +79,7 @@ def llama_server(program: Path, flags: list[str], clients: Clients, log: Path, f
     ):
         _wait_until_ready(web, f"http://127.0.0.1:{port}/health", server)
         body = {"n_predict": 16 if "-t" in flags else 64, "ignore_eos": True}
-        with _frozen_in_turns(server) if freezes else suppress():
+        with _frozen_in_turns(server) if freezes else nullcontext():
             clients(lambda prompt: web.post(f"http://127.0.0.1:{port}/completion", json={"prompt": prompt, **body}))
         time.sleep(0.3)  # its last lines follow the answer
 
@@ -124,7 +126,9 @@ def cases() -> Iterator[Planted]:
     full_cache = ["-c", "512", "-np", "4", "--kv-unified"]
     yield Planted("server 9222 shared", "prompt-exceeds-context", partial(llama_server, newest, full_cache, crowd))
     yield Planted(
-        "server 9222 frozen", "slower-than-expected", partial(llama_server, newest, ["-lv", "4"], chat, freezes=True)
+        "server 9222 frozen",
+        "slower-than-expected",
+        partial(llama_server, newest, ["-lv", "4"], one_question, freezes=True),
     )
 
     for cause, keywords, call in (
@@ -155,7 +159,7 @@ def short_questions(ask: Ask) -> None:
 
 
 @contextmanager
-def _running(command: list[str], output: object) -> Iterator[psutil.Popen]:
+def _running(command: list[str], output: BinaryIO) -> Iterator[psutil.Popen]:
     process = psutil.Popen(command, stdout=output, stderr=output, stdin=subprocess.DEVNULL)
     try:
         yield process
@@ -197,9 +201,13 @@ def judged(case: Planted, log: Path) -> tuple[str, str]:
     """Return the mark, and what was said."""
     result = api.diagnose(log).to_dict()
     flagged = [finding for finding in result["findings"] if finding["status"] in FLAGGED]
+    features = result["runs"][-1]["facts"]["features"]
+    if features and not features.get("AVX2") and not features.get("NEON"):
+        flagged = [finding for finding in flagged if finding["cause"] != "no-simd-build"]
     said = ", ".join(f"{finding['status']} {finding['cause']}" for finding in flagged) or result["health"]
     if case.cause is None:
-        return ("FALSE ACCUSATION" if result["health"] == "problem" else "quiet"), said
+        is_accused = any(finding["status"] == "likely" for finding in flagged)
+        return ("FALSE ACCUSATION" if is_accused else "quiet"), said
     if result["health"] == "healthy":
         return "FALSE ALL-CLEAR", said
     if flagged and flagged[0]["cause"] == case.cause:

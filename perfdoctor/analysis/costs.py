@@ -30,7 +30,7 @@ def priced(finding: Finding, suspicion: Suspicion, cause: Cause, case: Case) -> 
     if finding.status not in FLAGGED:
         return finding
     if finding.seconds is not None:
-        return replace(finding, cost=finding.weight, weighed_s=finding.seconds)
+        return replace(finding, cost=finding.weight, weighed_s=finding.seconds, is_counted=True)
     cost = suspicion.stake if isinstance(suspicion.stake, Cost) else _predicted(case, suspicion, cause)
     if cost:
         finding = replace(finding, cost=cost.share, weight=cost.share)
@@ -38,7 +38,7 @@ def priced(finding: Finding, suspicion: Suspicion, cause: Cause, case: Case) -> 
     if not activity or not activity.requests:
         return finding
     wait = wait_of(activity)
-    slowed_s = seconds_in(wait, cause.slows)
+    slowed_s = seconds_in(wait, suspicion.slows or cause.slows)
     if not slowed_s:
         return finding
     seconds = round(_seconds_of(cost, wait), 2) if cost else None
@@ -74,7 +74,7 @@ def without_explained(findings: list[Finding], causes: dict[str, Cause]) -> list
 def within_the_wait(findings: list[Finding], cases: list[Case], of_the_clock: set[str]) -> list[Finding]:
     """Count no second twice. `findings` are ranked, and `of_the_clock` are the causes that slow no rate.
 
-    A root takes over the seconds of what follows from it. Each finding then gets at most what the others have left.
+    A root takes over the seconds of what follows from it. An estimate then gets at most what counted ones have left.
     """
     waits = {case.run.name: wait_of(activity).seconds for case in cases if (activity := activity_of(case))}
     findings = [replace(each) for each in findings]
@@ -85,7 +85,7 @@ def within_the_wait(findings: list[Finding], cases: list[Case], of_the_clock: se
             root.seconds = max(root.seconds or 0.0, finding.seconds)
             finding.seconds = None
     left_in_all = sum(waits.values())
-    for finding in sorted(findings, key=lambda each: each.cause not in of_the_clock):
+    for finding in sorted(findings, key=lambda each: (each.cause not in of_the_clock, not each.is_counted)):
         if finding.seconds and finding.status in FLAGGED and finding.run in waits:
             # The reloads of a whole log are one run's finding.
             most = left_in_all if finding.cause in of_the_clock else min(left_in_all, waits[finding.run])

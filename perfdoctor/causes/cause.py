@@ -25,6 +25,7 @@ class Suspicion:
     settle: str | None = None  # for a hint: the log or command that would decide
     seconds: float | None = None  # of the logged wait, where the cause can count them
     rebuild: str | None = None  # a fix that needs a compiler, which the user of a host's own build cannot follow
+    slows: Slowed | None = None  # where that is not its cause's usual part
 
     @property
     def weight(self) -> float:

@@ -42,6 +42,7 @@ class Finding:
     open_reason: str | None = None  # what would settle it, or why an experiment did not
     changes: list[Change] = field(default_factory=list)  # candidates for an experiment
     seconds: float | None = None  # of the logged wait: counted, or its cost's share of the parts that it slows
+    is_counted: bool = False  # its seconds come from the clock
     # These two only rank it. Where the cost is known they follow from that; otherwise they are its cause's guess.
     weight: float = 0.0
     weighed_s: float | None = None

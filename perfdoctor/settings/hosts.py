@@ -82,7 +82,7 @@ IK_LLAMA = HostApp(
     "ik_llama.cpp",
     "ik_llama.cpp",
     "Diagnose the log from its start, with the command.",
-    lacks=("swa_full", "fit_target", "op_offload", "--checkpoint-min-step", "--kv-unified"),
+    lacks=("swa_full", "fit_target", "op_offload", "--checkpoint-min-step"),
 )
 LOCAL_AI = HostApp(
     "localai",

@@ -98,7 +98,7 @@ def test_no_slots_are_added_that_the_machine_cannot_serve(placed):
 
 @pytest.mark.parametrize(
     ("free", "fix"),
-    [(11000, "OLLAMA_CONTEXT_LENGTH=40960"), (7000, "OLLAMA_CONTEXT_LENGTH=11264"), (5900, "No longer context fits")],
+    [(11000, "OLLAMA_CONTEXT_LENGTH=40960"), (7000, "OLLAMA_CONTEXT_LENGTH=10240"), (5900, "No longer context fits")],
 )
 def test_a_larger_context_is_one_that_fits(free, fix):
     cut = said(30, 'msg="truncating input prompt" limit=4096 prompt=32000 keep=4 new=4096', "runner")

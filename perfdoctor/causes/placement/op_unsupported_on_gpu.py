@@ -54,7 +54,7 @@ def _without_row_lists(case: Case, evidence: list[str]) -> Suspicion:
         return Suspicion("harmless", "The backend lacks a form of attention that only several clients need", evidence)
     summary = "On this backend each client's attention spans the whole cache that the slots share"
     behaviour = "Each slot gets its own part of the context"
-    return Suspicion("possible", summary, evidence, 0.1, [Change({"--kv-unified": False})], behaviour=behaviour)
+    return Suspicion("possible", summary, evidence, 0.1, [Change({"--no-kv-unified": True})], behaviour=behaviour)
 
 
 def weights_refused(case: Case) -> bool:

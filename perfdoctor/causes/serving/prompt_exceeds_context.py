@@ -12,6 +12,7 @@ from perfdoctor.state.scenario import scenario_of
 from perfdoctor.state.traffic import MATTERS, activity_of, times
 
 _STEP = 4096
+_USUAL_SLOTS = 4
 _FEWEST_SHIFTS = 3
 _HALVED_BELOW = 0.6  # of the context
 
@@ -62,7 +63,8 @@ def _shared_cache_is_full(case: Case, activity: Activity) -> Suspicion:
     facts = case.facts
     changes = [Change({"n_parallel": 1})]
     if facts.n_ctx:
-        changes.insert(0, Change({"n_ctx": facts.n_ctx * max(activity.most_at_once, 2)}))
+        together = max(activity.most_at_once, min(activity.cache_full, facts.n_parallel or _USUAL_SLOTS), 2)
+        changes.insert(0, Change({"n_ctx": facts.n_ctx * together}))
     return Suspicion(
         "likely",
         f"{plural(activity.cache_full, 'request')} failed, as those at work together outgrew their shared context",
@@ -70,6 +72,7 @@ def _shared_cache_is_full(case: Case, activity: Activity) -> Suspicion:
         0.6,
         changes,
         "Or use fewer slots, so that requests wait their turn" if facts.n_ctx else None,
+        slows="work",
     )
 
 
