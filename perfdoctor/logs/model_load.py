@@ -1,6 +1,7 @@
 """One load of a model while it is being read: what the rules write to."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 from perfdoctor.logs.requests import Requests
@@ -30,6 +31,7 @@ class Stage(IntEnum):
     SERVING = 4
 
 
+@lru_cache(maxsize=256)
 def backend_of(name: str) -> str | None:
     """The backend behind a name such as CUDA0, MTL0_Mapped, Vulkan_Host or RPC[host:port]."""
     return _BACKENDS.get(name.partition("[")[0].partition("_")[0].rstrip("0123456789").lower())

@@ -107,7 +107,8 @@ class Activity:
     def absorb(self, later: "Activity") -> None:
         for name in _TALLIES:
             theirs = getattr(later, name)
-            getattr(self, name).add(theirs.seconds, theirs.tokens, theirs.count)
+            if theirs.count or theirs.seconds:
+                getattr(self, name).add(theirs.seconds, theirs.tokens, theirs.count)
         for name in (
             "sized",
             "cached_tokens",

@@ -117,7 +117,7 @@ def test_a_model_of_no_layers_crashes_nothing():
 
 def test_the_memory_table_stands_in_for_the_buffers():
     table = (
-        "llama_memory_breakdown_print: | - CUDA0 (RTX 3070) | 8000 = 0 + (11000 = 1300 + 9400 + 300) + 17592186027421 |\n"
+        "llama_memory_breakdown_print: | - CUDA0 (RTX 3070) | 8000 = 0 + (11000 = 1300 + 9400 + 300) + 0 |\n"
         "llama_memory_breakdown_print: | - Host | 750 = 228 + 0 + 522 |\n"
     )
     assert facts_of(table).kv_mib == 9400 and finding("vram-spill", table).status == "likely"

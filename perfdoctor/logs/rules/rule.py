@@ -16,6 +16,8 @@ SIZE = rf"(?P<size>{NUMBER}) ?(?P<unit>[KMGT]i?B|B)\b"
 DURATION = r"\d[\d.hmsµμun]{1,30}"  # as Go prints one: 1m28s, 870.3ms
 
 _SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "μs": 1e-6, "us": 1e-6, "ns": 1e-9}
+_FIELD = re.compile(r'(?<![\w.])([\w.]{1,60})=(?:"((?:[^"\\]|\\.){0,2000})"|(\S{0,400}))')
+_INTEGER = re.compile(r"-?[0-9]{1,12}")
 _AMOUNT = re.compile(rf"({NUMBER})([mµμun]s|[hms])")
 # llama.cpp wrote MB and GB for the binary units until late 2023.
 _MIB = {"B": 2.0**-20, "K": 2.0**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20}
@@ -98,12 +100,12 @@ def seconds_in(duration: str) -> float:
 
 def fields(text: str) -> dict[str, str]:
     """The key=value pairs of a structured line."""
-    pairs = re.findall(r'(?<![\w.])([\w.]{1,60})=(?:"((?:[^"\\]|\\.){0,2000})"|(\S{0,400}))', text)
+    pairs = _FIELD.findall(text)
     return {key: quoted.replace("\\\\", "\\") or plain for key, quoted, plain in pairs}
 
 
 def integer(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"-?[0-9]{1,12}", text) else None
+    return int(text) if text and _INTEGER.fullmatch(text) else None
 
 
 def number(text: str | None) -> float | None:

@@ -89,6 +89,7 @@ _PASSAGES = (
 # A request or a reply that was printed as JSON, or as a Python dict or object. Its line breaks are escaped.
 _FIELD_NAMES = ("text", "content", "prompt", "response", "thinking", "arguments")
 _AFTER_FIELD_NAME = "|".join(f"(?<=[^a-z-]{name}.)" for name in _FIELD_NAMES)
+_FIELD_STARTS = [re.compile(f"""{name}["'=]""") for name in _FIELD_NAMES]  # far quicker to look for than a field
 _NO_COUNT = r"(?<!\bn_prompt.)"  # llama-bench's CSV has its counts in quotes
 _TEXT_FIELD = re.compile(
     rf"""(?P<sign>["'=](?=:? ?["'])(?:{_AFTER_FIELD_NAME}){_NO_COUNT}(?:(?<==)|: ?))"""
@@ -118,7 +119,8 @@ def blocks_without_user_text(texts: Iterable[str]) -> Iterator[str]:
     remover = _Remover()
     for text, following in pairwise(chain(texts, [None])):
         kept = remover.without_passages(text or "", is_last=following is None)
-        yield _TEXT_FIELD.sub(r"\g<sign>\g<quote>\g<quote>", kept)
+        has_fields = any(name.search(kept) for name in _FIELD_STARTS)
+        yield _TEXT_FIELD.sub(r"\g<sign>\g<quote>\g<quote>", kept) if has_fields else kept
 
 
 class _Remover:

@@ -5,7 +5,7 @@ from datetime import date
 from functools import lru_cache
 
 _DAY = 86400
-_ELAPSED = re.compile(r"(?<!\S)(\d{1,6})\.(\d\d)\.(\d{3})\.(\d{3}) ")
+_ELAPSED = re.compile(r"(?<!\S)(\d{1,6})\.(\d\d\.\d{3})\.(\d{3}) ")
 _TIME = r"(\d\d:\d\d):(\d\d(?:\.\d{1,6})?)"
 _DATED = r"(\d{4}[-/]\d\d[-/]\d\d)(?:T| - | )" + _TIME
 # A program's own stamp comes before a collector's, which can be late, or in another zone.
@@ -36,8 +36,7 @@ class Clock:
         """Seconds since the first stamp."""
         line = self.line
         if not line.startswith(("[GIN]", "time=")) and (found := _ELAPSED.search(line, 0, 140)):
-            minutes, seconds, ms, micros = found.groups()
-            self.latest = self._since_start(60 * int(minutes) + float(f"{seconds}.{ms}{micros}"))
+            self.latest = self._since_start(60 * int(found[1]) + float(found[2]) + int(found[3]) / 1e6)
         elif (wall := self._wall(line)) is not None:
             self._first = wall - self.latest if self._first is None else self._first
             self.latest, self.started = wall - self._first, None
