@@ -26,7 +26,7 @@ def parts_of(result: Result) -> list[Part]:
         "load_s": _counted(wait.loads, "load"),
         "reread_s": "which a kept cache would have saved",
         "generation_s": _counted(wait.requests, "request"),
-        "unexplained_s": "with no work to account for it",
+        "unexplained_s": "with no work logged",
         "unsplit_s": f"{_counted(wait.requests, 'request')}, timed only as a whole",
     }
     known = {part: seconds for part in PARTS if (seconds := getattr(wait, part))}

@@ -189,6 +189,7 @@ HOSTS = (
     LEMONADE,
     NODE_LLAMA_CPP,
 )
+_FORKS_FLAGS = ("rtr", "fmoe", "mla", "amb")
 _BY_NAME: dict[str | None, HostApp] = {host.name: host for host in HOSTS}
 
 
@@ -197,7 +198,8 @@ def host_named(name: str | None) -> HostApp:
 
 
 def host_of(facts: Facts, is_fork: bool = False) -> HostApp:
-    """Return the program around the engine. A fork has no name in its log, so the caller says whether it is one."""
+    """Return the program around the engine. A fork is known by its own flags, or by lines that the caller has seen."""
+    is_fork = is_fork or any(name.lstrip("-") in _FORKS_FLAGS for name in facts.other)
     if is_fork and not host_named(facts.host_app).has_own_build:
         benchmark = host_named(facts.host_app).is_benchmark
         return replace(LLAMA_BENCH, lacks=IK_LLAMA.lacks) if benchmark else IK_LLAMA

@@ -65,9 +65,10 @@ def test_a_line_that_is_logged_twice_counts_once():
         (config() + load(0, 1) + request(0, 9), "ollama ps"),
         ("Llama.generate: prefix-match hit\n" + rates(500, 9), "verbose=True"),
         ("llama_new_context_with_model: mla_attn = 3\n" + rates(500, 9), "from its start, with the command"),
+        ("llama-server -m m.gguf -fmoe\n" + rates(500, 9), "from its start, with the command"),
         ("import_cuda_impl: initializing gpu module...\n", "llamafile with `--verbose`"),
     ],
-    ids=["server", "ollama", "binding", "fork", "llamafile"],
+    ids=["server", "ollama", "binding", "fork", "fork's flag", "llamafile"],
 )
 def test_a_log_that_cannot_tell_says_what_to_collect_in_its_hosts_terms(log, words):
     result = result_of(log)

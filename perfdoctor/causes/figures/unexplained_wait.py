@@ -14,7 +14,7 @@ _WHERE: dict[Stall, str] = {
     "host": "outside the load, the prompt and the generation",
 }
 _ADVICE: dict[Stall, str] = {
-    "launch": "At that point the server saves one slot's prompt to RAM, and restores another's",
+    "launch": "that stops the server from moving prompts between its slots and RAM, its only work at that point",
     "slot": "Look for swapping, a suspended machine, or a client that reads its stream slowly",
     "host": "Look for other requests that were ahead of it in the queue",
 }

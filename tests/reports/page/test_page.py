@@ -124,12 +124,8 @@ def test_a_large_machine_stays_one_screen(show):
 def test_recordings_with_little_in_them(show):
     log = Run("a.log", "log", facts=Facts(gen_tps=12.5))
     page = show(Recording("logs", runs=[log]))
-    assert sections(page) == [
-        "wait",
-        "rates",
-        "findings",
-        "environment",
-    ] and "As each engine reports" in page.inner_text("#rates")
+    assert sections(page) == ["rates", "findings", "environment"]
+    assert "As each engine reports" in page.inner_text("#rates") and "To find out" in page.inner_text("body")
     assert sections(show(Recording())) == ["findings", "environment"]
     interrupted = comparison()
     interrupted.finished, interrupted.slices, interrupted.samples = False, [], interrupted.samples[:1]
