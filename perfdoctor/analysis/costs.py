@@ -38,7 +38,7 @@ def priced(finding: Finding, suspicion: Suspicion, cause: Cause, case: Case) -> 
     if not activity or not activity.requests:
         return finding
     wait = wait_of(activity)
-    slowed_s = seconds_in(wait, suspicion.slows or cause.slows)
+    slowed_s = _seconds_slowed(wait, suspicion.slows or cause.slows)
     if not slowed_s:
         return finding
     seconds = round(_seconds_of(cost, wait), 2) if cost else None
@@ -47,17 +47,14 @@ def priced(finding: Finding, suspicion: Suspicion, cause: Cause, case: Case) -> 
     if activity.requests < _FAIR_SAMPLE or cause.slows == "load":
         return finding
     most = slowed_s if seconds is None else seconds
-    if share_of(activity, most) < _NEXT_TO_NOTHING:
+    share = share_of(activity, most)
+    if share < _NEXT_TO_NOTHING:
         return harmless(finding, f"{finding.summary}; that is {'about' if cost else 'at most'} {price(activity, most)}")
-    return replace(finding, status="possible") if share_of(activity, most) < MATTERS else finding
+    return replace(finding, status="possible") if share < MATTERS else finding
 
 
 def harmless(finding: Finding, summary: str) -> Finding:
     return replace(finding, status="harmless", summary=summary, weight=0.0, weighed_s=None, fix=None, changes=[])
-
-
-def seconds_in(wait: Wait, slowed: Slowed) -> float:
-    return sum(getattr(wait, part) or 0.0 for part in SLOWED_PARTS[slowed])
 
 
 def without_explained(findings: list[Finding], causes: dict[str, Cause]) -> list[Finding]:
@@ -65,7 +62,7 @@ def without_explained(findings: list[Finding], causes: dict[str, Cause]) -> list
     kept = [each for each in findings if not causes[each.cause].is_last_resort]
     for finding in (each for each in findings if causes[each.cause].is_last_resort):
         others = [each for each in kept if each.run == finding.run and each.status in FLAGGED]
-        of_rates = [each for each in others if causes[each.cause].slows in ("work", "prompt", "generation")]
+        of_rates = [each for each in others if causes[each.cause].slows_a_rate]
         if sum(map(_slowdown, of_rates)) < _slowdown(finding) / 2:
             kept.append(finding)
     return kept
@@ -97,17 +94,20 @@ def within_the_wait(findings: list[Finding], cases: list[Case], of_the_clock: se
 
 
 def _predicted(case: Case, suspicion: Suspicion, cause: Cause) -> Cost | None:
-    """Return the prediction now less that after the fix, of the rates that the cause slows."""
+    """Return the prediction now less that after the fix."""
     if not (cause.is_predicted and suspicion.changes and expected_speed(case).expected):
         return None
-    cost = cost_against(case, scenario_of(case).changed(suspicion.changes[0].settings))
-    return Cost(prompt=cost.prompt) if cost and cause.slows == "prompt" else cost
+    return cost_against(case, scenario_of(case).changed(suspicion.changes[0].settings))
+
+
+def _seconds_slowed(wait: Wait, slowed: Slowed) -> float:
+    return sum(getattr(wait, part) or 0.0 for part in SLOWED_PARTS[slowed])
 
 
 def _seconds_of(cost: Cost, wait: Wait) -> float:
     """Requests that are timed only as a whole are taken to be mostly generation."""
-    generating = seconds_in(wait, "generation") + (wait.unsplit_s or 0.0)
-    return cost.generation * generating + cost.prompt * seconds_in(wait, "prompt")
+    generating = _seconds_slowed(wait, "generation") + (wait.unsplit_s or 0.0)
+    return cost.generation * generating + cost.prompt * _seconds_slowed(wait, "prompt")
 
 
 def _slowdown(finding: Finding) -> float:

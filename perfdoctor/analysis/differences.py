@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from perfdoctor.causes.evidence.peers import variables_toward
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.record.result import Difference, RunSummary
@@ -54,10 +55,7 @@ def changes_toward(slow: Facts, fast: Facts) -> list[Change]:
             continue
         if name == "wrapper" or slow.front_end == fast.front_end:
             changes.append(Change({name: theirs}))
-    for name in sorted({*slow.env, *fast.env}):
-        if slow.env.get(name) != fast.env.get(name):
-            changes.append(Change(env={name: fast.env.get(name)}))
-    return changes
+    return changes + variables_toward(slow, fast)
 
 
 def behaviour_of(change: Change) -> str | None:

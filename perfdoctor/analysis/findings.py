@@ -18,7 +18,7 @@ _CHANCE_OF_A_HINT = 0.3
 def find(cases: list[Case], causes: list[Cause] | None = None) -> tuple[list[Finding], list[Unchecked]]:
     causes = all_causes() if causes is None else causes
     follows_from = {cause.id: cause.follows_from for cause in causes}
-    of_the_clock = {cause.id for cause in causes if cause.slows in ("load", "queue", "stall")}
+    of_the_clock = {cause.id for cause in causes if not cause.slows_a_rate}
     findings: list[Finding] = []
     unchecked: dict[tuple[str, str], Unchecked] = {}
     for case in cases:

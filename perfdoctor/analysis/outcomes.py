@@ -63,8 +63,9 @@ def _proved(recording: Recording, finding: Finding, experiment: Experiment, proo
         else:
             finding.open_reason = proof.reason or finding.open_reason
         if not is_stand_in(experiment.cause):
-            finding.weight = min(finding.weight, _most_saved(proof))
-            finding.cost = finding.cost and min(finding.cost, _most_saved(proof))
+            most = _most_saved(proof)
+            finding.weight = min(finding.weight, most)
+            finding.cost = finding.cost and min(finding.cost, most)
             # What failed, or has so far measured slower, is no advice.
             if experiment.state == "crashed" or _looks_slower(recording, experiment, proof):
                 finding.fix = finding.behaviour = None

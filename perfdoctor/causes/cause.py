@@ -56,3 +56,8 @@ class Cause:
     is_last_resort: bool = False  # it is told only where the other findings leave its cost unexplained
     is_predicted: bool = False  # the expected speed already allows for it
     slows: Slowed = "work"
+
+    @property
+    def slows_a_rate(self) -> bool:
+        """Whether it slows the work itself, rather than adding time in which none is done."""
+        return self.slows in ("work", "prompt", "generation")

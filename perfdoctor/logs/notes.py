@@ -1,6 +1,6 @@
 """What a log cannot tell, and what would."""
 
-from perfdoctor.logs.rules import Signs
+from perfdoctor.logs.rules import signs_of
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.number import listed
 from perfdoctor.record.recording import Run
@@ -8,8 +8,6 @@ from perfdoctor.settings.descriptions import about
 from perfdoctor.settings.hosts import host_of
 
 HANDFUL = {"prompt": 32, "generation": 16}  # tokens: below these, fixed costs outweigh the rate
-
-
 _FIRST_QUIET_BUILD = 9000
 
 
@@ -19,8 +17,7 @@ def notes_on(runs: list[Run]) -> list[str]:
     for run in runs:
         facts = run.facts
         if not facts.buffers and facts.origin.get("layers_offloaded") != "log" and not _before_buffers(facts):
-            advice = how_to_log(facts)
-            blind.setdefault(advice, []).append(run.name)
+            blind.setdefault(how_to_log(facts), []).append(run.name)
     for advice, names in blind.items():
         who = listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
         notes.append(f"{who}: no line says where the model was placed. {advice}")
@@ -29,7 +26,7 @@ def notes_on(runs: list[Run]) -> list[str]:
 
 def how_to_log(facts: Facts) -> str:
     """Return a sentence on how to get a log that shows this run's load, in the terms of its host or front end."""
-    is_fork = bool(Signs(*(line.text for line in facts.said)).fork)
+    is_fork = bool(signs_of(facts).fork)
     if told := host_of(facts, is_fork).to_collect or about(facts.front_end).for_a_full_log:
         return told
     if facts.build and facts.build < _FIRST_QUIET_BUILD:
@@ -51,4 +48,4 @@ def _unreliable_rates(facts: Facts) -> list[str]:
 
 def _before_buffers(facts: Facts) -> bool:
     """Builds of 2023 print no buffers at any verbosity."""
-    return bool(Signs(*(line.text for line in facts.said)).sized_without_buffers)
+    return bool(signs_of(facts).sized_without_buffers)

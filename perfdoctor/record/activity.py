@@ -12,6 +12,7 @@ Reread = Literal["forced", "dropped", "load", "compared", "changed", "repeated",
 # Where time passed without work: between the choice of a slot and its launch, in the slot, or outside the engine.
 Stall = Literal["launch", "slot", "host"]
 MOST_SPANS = 300
+MOST_CONTEXTS = 8
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Activity:
         if later.longest_stall_s > self.longest_stall_s:
             self.longest_stall_s = later.longest_stall_s
             self.stall_lines = later.stall_lines
-        self.contexts = sorted({*self.contexts, *later.contexts})[-8:]
+        self.contexts = sorted({*self.contexts, *later.contexts})[-MOST_CONTEXTS:]
         for span in later.spans:
             self.add_span(span)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
-from perfdoctor.logs.rules import Signs, signs_in
+from perfdoctor.logs.rules import Signs, signs_of
 from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
@@ -69,7 +69,7 @@ class Case:
 
     @cached_property
     def log(self) -> Signs:
-        return signs_in(tuple(line.text for line in self.facts.said))
+        return signs_of(self.facts)
 
     def times(self, lines: list[str]) -> int:
         """How often these lines, and those of their shape that were not kept, were printed."""

@@ -1,7 +1,7 @@
 """perfdoctor's own rounds as the events that a log gives, so that one cause serves both."""
 
 from perfdoctor.analysis.rounds.one_round import answered, end_of, first_at, queue_seconds, tokens_read
-from perfdoctor.logs.rules import signs_in
+from perfdoctor.logs.rules import signs_of
 from perfdoctor.record.activity import Activity, Reread, Tally
 from perfdoctor.record.events import Request, count_cut, count_queue, count_request
 from perfdoctor.record.profile import Profile
@@ -19,7 +19,7 @@ def activity_in(run: Run, profile: Profile | None, slices: list[Slice]) -> Activ
     if not profile or profile.task != "generate" or not any(piece.round or piece.answer.cut for piece in timed):
         return None
     activity = Activity()
-    lost: Reread = "forced" if signs_in(tuple(line.text for line in run.facts.said)).reprocessed else "dropped"
+    lost: Reread = "forced" if signs_of(run.facts).reprocessed else "dropped"
     for piece in timed:
         requests = piece.round or [RoundRequest(1, 1, 0.0, piece.answer)]
         _add_requests(activity, answered(requests), lost)

@@ -4,6 +4,8 @@ from perfdoctor.record.units import MIB
 from perfdoctor.state.case import Case
 from perfdoctor.state.traffic import same_log
 
+SSD_MIB_A_SECOND = 500.0
+
 
 def load_seconds(case: Case) -> float | None:
     """Return the time of the run's longest load."""

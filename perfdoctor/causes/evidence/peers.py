@@ -125,10 +125,13 @@ def set_apart_by(mine: Facts, theirs: Facts, rate: Rate) -> list[Change]:
     """Return a change for each setting or variable that could bear on this rate, and in which `theirs` differs."""
     names = [name for name in SETTINGS if name not in _BESIDE_THE_POINT[rate] and _set_otherwise(mine, theirs, (name,))]
     changes = [Change({name: getattr(theirs, name)}) for name in names]
-    for name in sorted({*mine.env, *theirs.env}):
-        if mine.env.get(name) != theirs.env.get(name):
-            changes.append(Change(env={name: theirs.env.get(name)}))
-    return changes
+    return changes + variables_toward(mine, theirs)
+
+
+def variables_toward(mine: Facts, theirs: Facts) -> list[Change]:
+    """Return a change for each environment variable in which `theirs` differs."""
+    differing = [name for name in sorted({*mine.env, *theirs.env}) if mine.env.get(name) != theirs.env.get(name)]
+    return [Change(env={name: theirs.env.get(name)}) for name in differing]
 
 
 def _telling(facts: Facts, name: str) -> object:

@@ -12,6 +12,7 @@ from perfdoctor.state.scenario import placement_is_known, scenario_of
 from perfdoctor.state.shape import weights_mib
 
 _FAULT_MS = 0.2  # one read with its read-ahead, on an SSD
+_MOST_READ_WHOLE = 0.85  # of the RAM
 
 
 def needed_mib(case: Case) -> float | None:
@@ -29,6 +30,12 @@ def needed_mib(case: Case) -> float | None:
 
 def ram_mib(case: Case) -> float | None:
     return case.host.usable_ram_mib if case.host else case.facts.ram_mib
+
+
+def has_to_be_mapped(case: Case, mib: float | None) -> bool:
+    """Return whether so much is known to be more than can be read whole into the RAM."""
+    ram = ram_mib(case)
+    return bool(mib and ram and mib > _MOST_READ_WHOLE * ram)
 
 
 def more_ram_mib(case: Case, settings: Mapping[str, Any]) -> float:

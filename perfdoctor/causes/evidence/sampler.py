@@ -21,15 +21,15 @@ def sampling_ms(case: Case) -> float | None:
     return sum(timing.sample_ms or 0 for timing in timings) / tokens if tokens >= 8 else None
 
 
-def slow_share(case: Case) -> float | None:
-    """The share of a token's time that goes to sampling, if that is enough to call it slow."""
+def slow_sampling_stake(case: Case) -> Cost | float | None:
+    """Return what sampling costs, if that is enough to call it slow. Without a rate it is only a weight."""
     sampling, rate = sampling_ms(case), case.facts.gen_tps
     if not sampling or sampling < _HEALTHY_MS:
         return None
     if not rate:
         return 0.3 if sampling >= 4 * _HEALTHY_MS else None
     share = sampling / (sampling + 1000 / rate)
-    return share if share >= 0.12 else None
+    return Cost(generation=share) if share >= 0.12 else None
 
 
 def sampling_lines(case: Case) -> list[str]:
@@ -51,8 +51,7 @@ def judged(case: Case, suspicion: Suspicion, usual_ms: float, *, hint: bool) -> 
     `usual_ms` is what it tends to add to a token with a usual vocabulary. `hint` says whether it is worth naming
     where nothing was timed and nothing can be measured.
     """
-    if share := slow_share(case):
-        stake = Cost(generation=share) if case.facts.gen_tps else share
+    if stake := slow_sampling_stake(case):
         return replace(suspicion, status="likely", evidence=[*suspicion.evidence, *sampling_lines(case)], stake=stake)
     for lead in faster_twins(case, *SAMPLER_SETTINGS, margin=1.08):
         name = suspicion.setting or ""

@@ -1,6 +1,6 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.loads import load_pace, load_seconds
-from perfdoctor.causes.evidence.ram import needed_mib, ram_mib
+from perfdoctor.causes.evidence.loads import SSD_MIB_A_SECOND, load_pace, load_seconds
+from perfdoctor.causes.evidence.ram import has_to_be_mapped, needed_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.wait import spoken
 from perfdoctor.state.case import Case
@@ -10,7 +10,6 @@ from perfdoctor.state.traffic import MATTERS, activity_of, share_of
 _LONG_S = 30.0
 _SLOW_MIB_A_SECOND = 100.0  # a spinning disk reads faster
 _LONG_FOR_ANY_MODEL_S = 120.0
-_SSD_MIB_A_SECOND = 500.0
 
 
 def detect(case: Case) -> Suspicion | None:
@@ -22,7 +21,7 @@ def detect(case: Case) -> Suspicion | None:
         return None
     summary = f"The model took {spoken(seconds)} to load" + (f", at {pace:.0f} MiB/s" if pace else "")
     evidence = case.quote("load_ms")[:1] or [summary]
-    lost = seconds * (1 - (pace or 0) / _SSD_MIB_A_SECOND)
+    lost = seconds * (1 - (pace or 0) / SSD_MIB_A_SECOND)
     activity = activity_of(case)
     share = share_of(activity, lost) if activity else 0.0
     if 0 < share < MATTERS:
@@ -39,9 +38,8 @@ def detect(case: Case) -> Suspicion | None:
 
 def _may_read_whole(case: Case) -> bool:
     """Return whether the file is mapped on its way to a GPU, and what stays behind is not known to overfill the RAM."""
-    needed, ram = needed_mib(case), ram_mib(case)
     is_mapped = case.facts.mmap or (case.facts.mmap is None and case.log.mapped_weights)
-    return bool(is_mapped) and has_gpu(case) is not False and not (needed and ram and needed > 0.85 * ram)
+    return bool(is_mapped) and has_gpu(case) is not False and not has_to_be_mapped(case, needed_mib(case))
 
 
 CAUSE = Cause(

@@ -1,7 +1,7 @@
 import re
 
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.loads import load_pace, load_seconds, quickest_load_seconds
+from perfdoctor.causes.evidence.loads import SSD_MIB_A_SECOND, load_pace, load_seconds, quickest_load_seconds
 from perfdoctor.record.wait import spoken
 from perfdoctor.state.case import Case
 from perfdoctor.state.traffic import MATTERS, share_of, whole_log
@@ -17,12 +17,11 @@ _PATHS = {
 }
 _QUICK_SECONDS, _LONG_SECONDS = 5, 60
 _CACHED_GAIN = 5
-_FAST_MIB_PER_SECOND = 500
 
 
 def detect(case: Case) -> Suspicion | None:
     seconds, pace = load_seconds(case), load_pace(case)
-    if seconds is not None and (seconds < _QUICK_SECONDS or (pace or 0) > _FAST_MIB_PER_SECOND):
+    if seconds is not None and (seconds < _QUICK_SECONDS or (pace or 0) > SSD_MIB_A_SECOND):
         return None
     path = case.model.path if case.model else case.facts.model_path or ""
     storage = case.model.storage if case.model else next((k for k, p in _PATHS.items() if re.search(p, path)), None)

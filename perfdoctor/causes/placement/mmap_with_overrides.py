@@ -1,6 +1,6 @@
 from perfdoctor.causes.cause import Cause, Suspicion
 from perfdoctor.causes.evidence.peers import faster_twins
-from perfdoctor.causes.evidence.ram import ram_mib
+from perfdoctor.causes.evidence.ram import has_to_be_mapped
 from perfdoctor.record.change import Change
 from perfdoctor.state.case import Case
 from perfdoctor.state.devices import gpu_backends, on_discrete_card
@@ -14,8 +14,8 @@ def detect(case: Case) -> Suspicion | None:
     facts = case.facts
     if facts.mmap is False or has_gpu(case) is False or (gpu_backends(case) and not on_discrete_card(case)):
         return None
-    in_ram, ram = cpu_weights_mib(case), ram_mib(case)
-    if ram and in_ram and in_ram > 0.85 * ram:
+    in_ram = cpu_weights_mib(case)
+    if has_to_be_mapped(case, in_ram):
         return None
     changes = [Change({"mmap": False})]
     ahead = faster_twins(case, "mmap", rate="prompt_tps") if on_discrete_card(case) else []

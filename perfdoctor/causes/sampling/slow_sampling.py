@@ -1,12 +1,11 @@
 from perfdoctor.causes.cause import Cause, Suspicion
-from perfdoctor.causes.evidence.sampler import sampling_lines, sampling_ms, slow_share
+from perfdoctor.causes.evidence.sampler import sampling_lines, sampling_ms, slow_sampling_stake
 from perfdoctor.state.case import Case
-from perfdoctor.state.cost import Cost
 
 
 def detect(case: Case) -> Suspicion | None:
-    share, sampling = slow_share(case), sampling_ms(case)
-    if not share or not sampling:
+    stake, sampling = slow_sampling_stake(case), sampling_ms(case)
+    if not stake or not sampling:
         return None
     summary = f"sampling takes {sampling:.1f} ms a token"
     if rate := case.facts.gen_tps:
@@ -16,7 +15,7 @@ def detect(case: Case) -> Suspicion | None:
         "likely",
         summary,
         [*sampling_lines(case), *case.quote("gen_tps")[:1]],
-        stake=Cost(generation=share) if rate else share,
+        stake=stake,
         settle=None if known else "the command line or the request would show which sampler it is",
     )
 

@@ -60,14 +60,15 @@ def _by_overlap(case: Case, activity: Activity) -> Suspicion | Lacks | None:
     if activity.most_open < 3:
         return Lacks("requests overlap, and the log does not give the slots") if activity.most_open > 1 else None
     change, context = with_slots(case, 1, min(_MOST_SLOTS, activity.most_open))
+    gains = _gains_from_slots(case)
     return Suspicion(
         "possible",
         "Several requests were open at once, so they either waited for a slot or shared the speed",
         [f"at least {activity.most_open} of {activity.requests} requests were open at once"],
         0.4,
-        [change] if _gains_from_slots(case) else [],
-        "Or send fewer requests at once" if _gains_from_slots(case) else _SEND_FEWER,
-        behaviour=context if _gains_from_slots(case) else None,
+        [change] if gains else [],
+        "Or send fewer requests at once" if gains else _SEND_FEWER,
+        behaviour=context if gains else None,
         settle="the start of the log, which gives the number of slots",
     )
 

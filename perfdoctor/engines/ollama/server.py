@@ -136,9 +136,7 @@ def log_bytes(server: HostServer) -> bytes:
 
 
 def logged_start(server: HostServer) -> ServerStart:
-    with contextlib.suppress(UserError):
-        return last_server_start("".join(map(plain, blocks(io.BytesIO(log_bytes(server))))))
-    return ServerStart()
+    return last_server_start("".join(map(plain, blocks(io.BytesIO(log_bytes(server))))))
 
 
 def logged_loads(server: HostServer) -> list[Run]:

@@ -24,9 +24,9 @@ from perfdoctor.logs.rules.program import COMMAND
 from perfdoctor.logs.rules.rule import RULES, Rule
 from perfdoctor.logs.rules.serving import llama_swap, slots
 from perfdoctor.logs.rules.serving import ollama as ollama_serving
-from perfdoctor.logs.rules.signs import Signs, signs_in
+from perfdoctor.logs.rules.signs import Signs, signs_of
 
-__all__ = ["COMMAND", "HOSTS", "SUBJECTS", "UNDER_OLLAMA", "Signs", "rules_for", "signs_in", "vocabulary"]
+__all__ = ["COMMAND", "HOSTS", "SUBJECTS", "UNDER_OLLAMA", "Signs", "rules_for", "signs_of", "vocabulary"]
 
 SUBJECTS = (program, features, devices, model, placement, settings, timings, slots, bench, batched_bench, labels)
 HOSTS = (ollama, ollama_serving, koboldcpp, lm_studio, llama_swap, other_hosts)

@@ -2,23 +2,14 @@
 
 from perfdoctor.logs.model_load import ModelLoad
 from perfdoctor.logs.rules.bench import read_column
-from perfdoctor.logs.rules.program import SPEED_VARIABLE
+from perfdoctor.logs.rules.program import SPEED_VARIABLE, read_variable
 from perfdoctor.logs.rules.rule import Match, rule
 
 _SETTINGS = "rtr fmoe mla fa ngl nkvo ncmoe mmap threads"
 _SWITCH = {"yes": "1", "on": "1", "no": "0", "off": "0"}
 
 
-@rule(
-    "=",
-    rf'^({SPEED_VARIABLE})="?([^\s"]{{0,80}})"?:?$',
-    own=False,
-    is_label=True,
-)
-def _variable(load: ModelLoad, found: Match) -> None:
-    if len(load.facts.env) < 64:
-        load.facts.env[found[1]] = found[2]
-        load.quote("env")
+rule("=", rf'^({SPEED_VARIABLE})="?([^\s"]{{0,80}})"?:?$', own=False, is_label=True)(read_variable)
 
 
 @rule("commit Commit", r"^[Cc]ommit:? ([0-9a-f]{7,40}):?$", own=False, is_label=True)

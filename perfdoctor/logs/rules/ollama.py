@@ -5,8 +5,9 @@ from typing import Literal
 
 from perfdoctor.logs.model_load import ModelLoad, Stage
 from perfdoctor.logs.rules.model import read_path
-from perfdoctor.logs.rules.rule import INT, Match, Rule, fields, integer, rule, size_in, switch
+from perfdoctor.logs.rules.rule import INT, Match, Rule, fields, hosted_by, integer, rule, size_in, switch
 from perfdoctor.settings.dialects.binaries import read_flags
+from perfdoctor.settings.hosts import OLLAMA
 from perfdoctor.settings.table import OTHER_BY_FLAG
 
 _FILES = "routes|server|sched|gpu\\w{0,9}|runner|ggml|device|types|memory|images|llama_server|amd_\\w{1,9}|cpu_\\w{1,9}"
@@ -18,14 +19,12 @@ _KINDS: dict[str, Literal["model", "kv", "compute"]] = {
 }
 
 
-@rule(
+_ollama = hosted_by(OLLAMA)
+rule(
     "source",
     rf"level=[A-Z]{{4,5}} source=(?:{_FILES})\.go:\d{{1,5}} msg="
     r"(?=.{0,900}(?i:llama|gpu|runner|model|cpu|cuda|layers|memory))",
-)
-def _ollama(load: ModelLoad, found: Match) -> None:
-    if not load.command:
-        load.hint("host_app", "ollama")
+)(_ollama)
 
 
 def _service(load: ModelLoad, found: Match) -> None:

@@ -1,18 +1,8 @@
 """Hosts that print few lines of their own. Those lines, or the folders that they install to, tell which it is."""
 
 from perfdoctor.logs.model_load import ModelLoad
-from perfdoctor.logs.rules.rule import INT, Match, Read, rule
+from perfdoctor.logs.rules.rule import INT, Match, hosted_by, rule
 from perfdoctor.settings import hosts
-
-
-def _hosted_by(host: hosts.HostApp) -> Read:
-    def read(load: ModelLoad, found: Match) -> None:
-        # A command of the user's own may run a model or a build that lies in a host's folder.
-        if not load.command:
-            load.hint("host_app", host.name)
-
-    return read
-
 
 for _host, _words, _pattern in (
     (hosts.LOCAL_AI, "LocalAI", r"\bLocalAI API is listening|Starting LocalAI using \d"),
@@ -23,7 +13,7 @@ for _host, _words, _pattern in (
     (hosts.LEMONADE, "Lemonade", r"Lemonade Server (?:v\d|started|is ready)"),
     (hosts.NODE_LLAMA_CPP, "prebuilt", r"The prebuilt binary for platform \""),
 ):
-    rule(_words, _pattern, once=True)(_hosted_by(_host))
+    rule(_words, _pattern, once=True)(hosted_by(_host))
 
 
 @rule("gpu_layers", rf"Using gpu_layers=({INT}) \| ctx_size=({INT})")

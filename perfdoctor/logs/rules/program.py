@@ -92,7 +92,7 @@ def _binding_version(load: ModelLoad, found: Match) -> None:
 
 
 @rule("export set env Env", rf"(?:export |set |\$[eE]nv:)({SPEED_VARIABLE}) ?= ?\"?([^\s\"]{{0,80}})", own=False)
-def _variable(load: ModelLoad, found: Match) -> None:
+def read_variable(load: ModelLoad, found: Match) -> None:
     if len(load.facts.env) < 64:
         load.facts.env[found[1]] = found[2]
         load.quote("env")

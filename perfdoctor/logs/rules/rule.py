@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.settings.hosts import HostApp
 
 Match = re.Match[str]
 Read = Callable[[ModelLoad, Match], None]
@@ -71,6 +72,17 @@ def count_hints(load: ModelLoad, found: Match) -> None:
     for name, value in found.groupdict().items():
         if value is not None and int(value):
             load.hint(name, int(value))
+
+
+def hosted_by(host: HostApp) -> Read:
+    """Return a reader that takes its line for a sign of this host."""
+
+    def read(load: ModelLoad, found: Match) -> None:
+        # A command of the user's own may run a model or a build that lies in a host's folder.
+        if not load.command:
+            load.hint("host_app", host.name)
+
+    return read
 
 
 def nothing(load: ModelLoad, found: Match) -> None:

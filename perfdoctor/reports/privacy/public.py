@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from perfdoctor.logs.names import PLAIN_PART
-from perfdoctor.logs.rules import signs_in
+from perfdoctor.logs.rules import signs_of
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.reports.privacy.commands import Commands
@@ -56,7 +56,7 @@ def public_text(recording: Recording, places: Places) -> dict[str, str]:
 
 def _versions_and_hardware(facts: Facts) -> Iterator[str | None]:
     yield from (facts.architecture, facts.quantisation, facts.commit, facts.host_version, facts.binding_version)
-    listed = signs_in(tuple(line.text for line in facts.said))
+    listed = signs_of(facts)
     yield from (card for card, _ in (*listed.igpu_dropped, *listed.smi_cards))
     for device in facts.devices:
         yield from (device.name if device.backend != "RPC" else None, device.pci_id, device.compute_capability)

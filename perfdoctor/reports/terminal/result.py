@@ -13,13 +13,13 @@ from perfdoctor.reports.breakdown import breakdown
 from perfdoctor.reports.phrases import account_figures, difference_phrase, duration, effect_phrase, telling_effects
 from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, finding_lines, text_line
 from perfdoctor.reports.terminal.relayed import clients_table, requests_table
-from perfdoctor.reports.terminal.runs import runs_table
+from perfdoctor.reports.terminal.runs import SCREEN_COLUMNS, runs_table
 from perfdoctor.reports.terminal.tuning import tuning_lines
 from perfdoctor.reports.terminal.wait import wait_lines
 from perfdoctor.settings.descriptions import about
 
 _DIFFERENCES_SHOWN = 8
-_SCREEN_LINES, _SCREEN_COLUMNS = 30, 80
+_SCREEN_LINES = 30
 
 
 def as_text(result: Result, verbose: bool = True, width: int = 80) -> str:
@@ -42,8 +42,8 @@ def _is_of_logs(result: Result) -> bool:
 
 def _height(result: Result, detail: Detail) -> int:
     output = io.StringIO()
-    _print(result, Console(file=output, width=_SCREEN_COLUMNS, color_system=None), detail)
-    return sum(max(1, math.ceil(len(line.rstrip()) / _SCREEN_COLUMNS)) for line in output.getvalue().splitlines())
+    _print(result, Console(file=output, width=SCREEN_COLUMNS, color_system=None), detail)
+    return sum(max(1, math.ceil(len(line.rstrip()) / SCREEN_COLUMNS)) for line in output.getvalue().splitlines())
 
 
 def _print(result: Result, console: Console, detail: Detail) -> None:

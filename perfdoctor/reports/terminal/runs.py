@@ -14,7 +14,8 @@ from perfdoctor.reports.terminal.findings import Detail
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = {Detail.BARE: 3, Detail.LEAST: 4, Detail.FEW: 4, Detail.BRIEF: 6, Detail.SHORT: 8}
 _IN_EVERY_TABLE = ("n_threads", "n_ctx", "layers_offloaded")
-_SCREEN_COLUMNS, _WIDEST_NAME = 80, 28
+SCREEN_COLUMNS = 80
+_WIDEST_NAME = 28
 _NO_NEWS = 10  # times the estimate: an interval that wide says nothing
 
 
@@ -54,7 +55,7 @@ def _with_differences(rows: dict[str, dict[str, str]], differences: list[Differe
     alike = [name for name in ("GPU layers", "threads", "context") if len({row[name] for row in rows.values()}) == 1]
     columns = {name: [row[name] for row in rows.values()] for name in next(iter(rows.values())) if name not in alike}
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
-    room = _SCREEN_COLUMNS - min(max(map(len, rows)), _WIDEST_NAME) - 2 - sum(map(_width, columns.items()))
+    room = SCREEN_COLUMNS - min(max(map(len, rows)), _WIDEST_NAME) - 2 - sum(map(_width, columns.items()))
     for difference in differences:
         values = (difference.values.get(run) for run in rows)
         column = difference.name, ["-" if value is None else plain(setting_value(value)) for value in values]
