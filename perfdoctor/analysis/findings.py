@@ -85,7 +85,7 @@ def _finding(cause: Cause, case: Case, suspicion: Suspicion) -> Finding:
         status=suspicion.status,
         summary=suspicion.summary,
         evidence=evidence,
-        fix=fix_for(case, suspicion, cause.remedy if flagged else None),
+        fix=fix_for(case, suspicion, cause.remedy if flagged else None, is_cure=cause.proof == "gain"),
         weight=min(1.0, max(0.0, suspicion.weight)) if flagged else 0.0,
         from_default=from_default,
         behaviour=suspicion.behaviour,

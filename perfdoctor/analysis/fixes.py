@@ -38,12 +38,15 @@ def _fits(case: Case, change: Change) -> bool:
     return case.measured or not change.touched <= _TAKE_MEMORY or has_room_for(case, _as_loaded(case, change))
 
 
-def fix_for(case: Case, suspicion: Suspicion, remedy: str | None) -> str | None:
-    """Return the words for the first change, then the advice. The cause's general remedy is the last resort."""
+def fix_for(case: Case, suspicion: Suspicion, remedy: str | None, is_cure: bool = True) -> str | None:
+    """Return the words for the first change, then the advice. The cause's general remedy is the last resort.
+
+    A change that is no cure only tests its cause.
+    """
     spelt = _spelt(case, suspicion.changes[0]) if suspicion.changes else ""
     rebuild = suspicion.rebuild
     if rebuild and case.app.has_own_build:
-        rebuild = None if spelt else f"Update {case.app.title}, which brings its own build of llama.cpp"
+        rebuild = None if spelt and is_cure else f"Update {case.app.title}, which brings its own build of llama.cpp"
     parts = [part for part in (spelt, suspicion.advice, rebuild) if part]
     return ("\n" if "\n" in spelt else "; ").join(parts) or remedy
 

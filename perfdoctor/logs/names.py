@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from perfdoctor.logs.rules.program import SPEED_VARIABLE
 from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.settings.hosts import HOSTS, host_of
 
@@ -29,7 +30,7 @@ _KEYS = (*SETTINGS, *_COLUMNS, *_SHORT.values(), "build", "run")
 # Every part of a name but the model's. None of them can hold a user's own text.
 PLAIN_PART = re.compile(
     rf"{'|'.join(map(re.escape, _WORDS))}|(?:{'|'.join(_KEYS)}) (?:{_VALUE})|commit [0-9a-f]{{7}}|\d{{1,4}} on GPU"
-    r"|[A-Z_]{3,50}=-?[\d,]{1,16}|CPU|CUDA|ROCm|Metal|Vulkan|SYCL|OpenCL"
+    rf"|(?!\w*KEY)(?:{SPEED_VARIABLE})=-?[\d,]{{1,16}}|CPU|CUDA|ROCm|Metal|Vulkan|SYCL|OpenCL"
 )
 
 Describe = Callable[[Facts], str]

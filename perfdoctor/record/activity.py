@@ -105,6 +105,9 @@ class Activity:
         if len(self.spans) > 2 * MOST_SPANS:
             del self.spans[:-MOST_SPANS]
 
+    def note_contexts(self, *contexts: int | None) -> None:
+        self.contexts = sorted({*self.contexts, *filter(None, contexts)})[-MOST_CONTEXTS:]
+
     def absorb(self, later: "Activity") -> None:
         for name in _TALLIES:
             theirs = getattr(later, name)
@@ -132,7 +135,7 @@ class Activity:
         if later.longest_stall_s > self.longest_stall_s:
             self.longest_stall_s = later.longest_stall_s
             self.stall_lines = later.stall_lines
-        self.contexts = sorted({*self.contexts, *later.contexts})[-MOST_CONTEXTS:]
+        self.note_contexts(*later.contexts)
         for span in later.spans:
             self.add_span(span)
 

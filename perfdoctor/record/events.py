@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from perfdoctor.record.activity import MOST_CONTEXTS, Activity, Reread, Span, Stall, Tally, Unload
+from perfdoctor.record.activity import Activity, Reread, Span, Stall, Tally, Unload
 
 USUAL_KEEP_ALIVE_S = 300.0  # Ollama's, unless it is told otherwise
 _LEAST_STALL_S = 1.0  # less is bookkeeping, or the rounding of a stamp
@@ -118,7 +118,7 @@ def count_load(activity: Activity, load: Load) -> Unload | None:
     why = load.absence.why
     activity.reloads.setdefault(why, Tally()).add(load.seconds)
     if why == "options":
-        activity.contexts = sorted({*activity.contexts, *load.contexts})[-MOST_CONTEXTS:]
+        activity.note_contexts(*load.contexts)
     return why
 
 

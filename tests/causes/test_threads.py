@@ -1,5 +1,6 @@
 import pytest
 
+from perfdoctor.analysis.findings import find
 from perfdoctor.causes.cause import Lacks
 from perfdoctor.record.host import Gpu, NumaNode
 from perfdoctor.record.samples import GpuSample, Sample
@@ -206,3 +207,9 @@ def test_a_gpu_that_stays_busy_between_requests(seconds, status):
     case.host.gpus = [Gpu("nvidia")]
     case.run.usage["idle"] = Sample(0.0, seconds, gpus=[GpuSample(busy=90.0)])
     assert getattr(judge("busy-machine", case), "status", None) == status
+
+
+def test_churn_in_a_host_with_its_own_build_names_the_cure_beside_the_test():
+    case = live(n_threads=2, graph_splits=98, host_app="koboldcpp", sample={"threads_created": 48_000})
+    (finding,) = (each for each in find([case])[0] if each.cause == "thread-churn")
+    assert "--threads 1" in finding.fix and "Update koboldcpp" in finding.fix

@@ -10,6 +10,7 @@ from perfdoctor.analysis.rounds.activity import activity_in
 from perfdoctor.analysis.rounds.breakdown import add_breakdown
 from perfdoctor.record.recording import Answer, Metric, Recording, Run
 from perfdoctor.record.result import LONG_ANSWER, RunSummary
+from perfdoctor.settings.descriptions import about
 
 
 def summarise(recording: Recording, run: Run) -> RunSummary:
@@ -27,7 +28,7 @@ def summarise(recording: Recording, run: Run) -> RunSummary:
         line=run.line,
         varied=run.varied,
         turned_away=run.turned_away,
-        source=run.source or run.name.rpartition("#")[0] or None,  # older recordings name such runs FILE#2
+        source=run.source or _file_in_name(run),
     )
     slices = [piece for piece in recording.slices if piece.run == run.name]
     compared = [piece for piece in slices if piece.stage == "compare" and piece.kind != "warmup"]
@@ -104,3 +105,9 @@ def _percentiles(answers: list[Answer]) -> dict[str, float]:
         return {}
     shares = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
     return {name: waits[min(len(waits) - 1, int(share * len(waits)))] for name, share in shares.items()}
+
+
+def _file_in_name(run: Run) -> str | None:
+    """Return the log of a run that an older recording names FILE#2."""
+    file, _, number = run.name.rpartition("#")
+    return file if file and number.isdecimal() and about(run.engine).source == "log" else None

@@ -17,6 +17,7 @@ from perfdoctor.engines.ollama.replies import Lines, read_lines
 from perfdoctor.engines.process.failure import context_exceeded
 from perfdoctor.record.activity import Activity, Tally, Unload
 from perfdoctor.record.errors import Busy, EngineError, UserError
+from perfdoctor.record.events import Absence
 from perfdoctor.record.recording import Answer
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.dialects.ollama_options import RUNS_LLAMA_SERVER, release
@@ -137,11 +138,13 @@ class Session:
             time.sleep(0.01)
         before, self.loaded = self.loaded, now or self.loaded
         if now is None:
-            return "expired" if before is None or before.is_leaving or not self.client.loaded() else "evicted"
+            has_expired = before is None or before.is_leaving or not self.client.loaded()
+            return Absence(said="expired" if has_expired else None, another_came=True).why
         if before and before.context and now.context and before.context != now.context:
             # Another client has had it loaded with its own context, and this request changes it back.
-            self.activity.contexts, self.loaded = sorted({*self.activity.contexts, before.context, now.context}), before
-            return "options"
+            self.activity.note_contexts(before.context, now.context)
+            self.loaded = before
+            return Absence(options_changed=True).why
         return None
 
     def _count_load(self, unloaded: Unload | None, seconds: float) -> None:

@@ -1,5 +1,6 @@
 """Ollama under its own traffic: its runners, its log, and the models that come and go. It is sent no work."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from perfdoctor.engines.ollama.told import model_facts, place
 from perfdoctor.engines.process import tree
 from perfdoctor.probes.sampling.process_counters import descendants
 from perfdoctor.record.activity import Activity, Tally, Unload
+from perfdoctor.record.events import Absence
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.descriptions import OLLAMA
@@ -113,11 +115,10 @@ class WatchedOllama:
 
     def _why(self, old: Loaded, new: Loaded | None, another_came: bool, since: float) -> Unload:
         if new:
-            self.activity.contexts = sorted({*self.activity.contexts, old.context or 0, new.context or 0} - {0})
-            return "options"
-        if old.expires_in is not None and old.expires_in <= since + 1:
-            return "expired"
-        return "evicted" if another_came else "unknown"
+            self.activity.note_contexts(old.context, new.context)
+        # A model that is loaded again within one look was in use, however near its end.
+        kept_for = math.inf if new or old.expires_in is None else old.expires_in
+        return Absence(idle_s=since, keep_alive_s=kept_for, options_changed=bool(new), another_came=another_came).why
 
     def _came(self, model: Loaded) -> str:
         self._latest = model

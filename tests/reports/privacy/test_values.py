@@ -91,3 +91,10 @@ def test_a_servers_alias_is_no_models_name():
     facts = [Facts(model_name=HEX), Facts(model_name="/home/zqann/m.gguf"), Facts(model_name="m:8b", host_app="ollama")]
     runs = private(Recording(runs=[Run(name, "endpoint", facts=each) for name, each in zip("abc", facts, strict=True)]))
     assert [run.facts.model_name for run in runs[0].runs] == ["TEXT", "/home/USER/m.gguf", "m:8b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "stays"), [("OMP_NUM_THREADS=4471", True), ("PATIENT_ID=4471", False), ("LLAMA_API_KEY=4471", False)]
+)
+def test_a_name_keeps_only_a_variable_that_bears_on_speed(name, stays):
+    assert ("4471" in private(Recording(runs=[Run(name, "log")]))[0].runs[0].name) == stays
