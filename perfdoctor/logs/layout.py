@@ -5,7 +5,7 @@ import string
 from dataclasses import dataclass
 
 from perfdoctor.logs.commands import find_command
-from perfdoctor.logs.model_load import Stage
+from perfdoctor.logs.model_load import LoadStage
 from perfdoctor.logs.rules import COMMAND, UNDER_OLLAMA, rules_for
 from perfdoctor.logs.rules.rule import Rule
 from perfdoctor.logs.said import DECIMAL_COMMA, tidy
@@ -151,7 +151,7 @@ def words_of(text: str) -> list[bytes]:
 def _reading_order(match: tuple[Rule, int]) -> tuple[bool, int]:
     """What may begin a new load comes first, so that the line's other facts go to that load."""
     rule, at = match
-    return rule.stage is None or rule.stage > Stage.TENSORS, at
+    return rule.stage is None or rule.stage > LoadStage.TENSORS, at
 
 
 def _message(text: str, start: int, levelled: bool) -> tuple[Message | None, bool]:

@@ -21,7 +21,7 @@ _FRONT_ENDS: tuple[EngineKind | None, ...] = (None, "llama-server", "llama-cli",
 _PLACEMENT = ("layers_offloaded", "layers_total", "kv_mib", "graph_splits")
 
 
-class Stage(IntEnum):
+class LoadStage(IntEnum):
     """The order in which a load is logged. A step back is the start of another."""
 
     START = 0
@@ -50,7 +50,7 @@ class ModelLoad:
         self.child = ""  # the port, under a router
         self.number = 0
         self.line = ""  # the one being read
-        self.stage = Stage.START
+        self.stage = LoadStage.START
         self.keys: set[str] = set()  # the kinds of line seen, of those that one load prints once
         self.own = False
         self.repeats = 1
@@ -151,4 +151,4 @@ class ModelLoad:
             self.facts.quotes.pop(name, None)
             self.facts.origin.pop(name, None)
         self.keys -= {"offloading", "offloaded", "tensors", "context", "kv size"}
-        self.stage, self.aside = Stage.START, False
+        self.stage, self.aside = LoadStage.START, False

@@ -6,7 +6,7 @@ from operator import attrgetter
 from re import Match
 
 from perfdoctor.logs.layout import Layout
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.requests import Part
 from perfdoctor.logs.rules.rule import Rule
 from perfdoctor.logs.said import tidy
@@ -147,9 +147,9 @@ class LoadSplitter:
         if stage is load.stage and rule.key is None and not load.aside:
             return True
         again = rule.key in load.keys and (rule.differs is None or rule.differs(load, match))
-        back = stage is not None and stage <= Stage.TENSORS <= load.stage and stage < load.stage
-        if stage is not None and (again or back or load.aside) and Stage.START < stage < Stage.SERVING:
-            if load.dry and stage < Stage.CONTEXT:
+        back = stage is not None and stage <= LoadStage.TENSORS <= load.stage and stage < load.stage
+        if stage is not None and (again or back or load.aside) and LoadStage.START < stage < LoadStage.SERVING:
+            if load.dry and stage < LoadStage.CONTEXT:
                 load.forget_placement()
                 again = back = False
             elif _companion(load, stage):
@@ -176,7 +176,7 @@ class LoadSplitter:
         load.follows = None
         if self.kept:
             last = self.kept[-1]
-            if "vocabulary" in load.keys and load.stay is None and load.stage < Stage.TENSORS:
+            if "vocabulary" in load.keys and load.stay is None and load.stage < LoadStage.TENSORS:
                 # Ollama reads a model's vocabulary apart from loading it.
                 _count_into(last, load)
                 return
@@ -209,11 +209,11 @@ def _count_into(heir: ModelLoad, load: ModelLoad) -> None:
     load.scheduler.count_into(heir.activity, load.activity)
 
 
-def _companion(load: ModelLoad, stage: Stage) -> bool:
+def _companion(load: ModelLoad, stage: LoadStage) -> bool:
     """Whether a repeated stage is that of a draft model, or of one more context on the same model."""
     if load.rows:
-        return stage == Stage.CONTEXT
-    return not load.requests.count and (load.aside or stage == Stage.CONTEXT or _drafts(load))
+        return stage == LoadStage.CONTEXT
+    return not load.requests.count and (load.aside or stage == LoadStage.CONTEXT or _drafts(load))
 
 
 def _drafts(load: ModelLoad) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from perfdoctor.measure.pace import LEAST_TOKENS, Speed
+from perfdoctor.measure.pace import LEAST_TOKENS, Costs
 
 DEFAULT_BUDGET = 120.0
 SLOW_LOAD_SECONDS = 10
@@ -33,7 +33,7 @@ class Budget:
         """A quick load is always made, since an answer that is a few seconds late beats none."""
         return self.given and seconds > max(self.at_most(), SLOW_LOAD_SECONDS)
 
-    def plan(self, runs: int, load_seconds: float, speed: Speed, gen_tokens: int, lines: int = 0) -> str:
+    def plan(self, runs: int, load_seconds: float, speed: Costs, gen_tokens: int, lines: int = 0) -> str:
         """Settles the budget after the first load, and says what it holds. Runs of one line share a load."""
         lines = lines or runs
         least = self.spent() + (lines - 1) * load_seconds + runs * speed.slice_seconds(6, fresh=False)

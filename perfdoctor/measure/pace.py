@@ -21,7 +21,7 @@ _CRAWLING_SECONDS = 1.0
 
 
 @dataclass
-class Speed:
+class Costs:
     token_seconds: float
     prompt_seconds: float
     idle_seconds: float  # what a request costs besides: for llama-cli, a whole load
@@ -61,7 +61,7 @@ def burst_tokens(answer: Answer) -> int:
     return max(1, round(answer.gen_tokens / (apart + 1)))
 
 
-def pace_for(speeds: list[Speed], profile: Profile, seconds: float, on_gpu: bool = False) -> Pace:
+def pace_for(speeds: list[Costs], profile: Profile, seconds: float, on_gpu: bool = False) -> Pace:
     """`seconds` is all the time there is: a crawling engine gets shorter slices rather than none."""
     if profile.in_rounds:
         return Pace(profile.gen_tokens, 1)

@@ -11,7 +11,7 @@ from perfdoctor.engines.engine import Engine, Request
 from perfdoctor.engines.process.failure import CONTEXT_TOO_SMALL
 from perfdoctor.measure.fleet import Fleet
 from perfdoctor.measure.lengths import Lengths
-from perfdoctor.measure.pace import WARMUP_TOKENS, Speed, burst_tokens
+from perfdoctor.measure.pace import WARMUP_TOKENS, Costs, burst_tokens
 from perfdoctor.measure.room import may_be_crowding
 from perfdoctor.measure.rounds.pricing import Prices
 from perfdoctor.probes.cpu.yardstick import yardstick_ms
@@ -37,7 +37,7 @@ class Slicer:
     def __init__(
         self, fleet: Fleet, profile: Profile, seed: int, lengths: Lengths, record: Callable[[Slice], None]
     ) -> None:
-        self.speeds: dict[str, Speed] = {}
+        self.speeds: dict[str, Costs] = {}
         self.stage = "compare"
         self.visit = 0
         self.side_by_side = True
@@ -220,7 +220,7 @@ class Slicer:
 
     def _learn(self, name: str, answer: Answer, wall_seconds: float, fresh: bool) -> None:
         token_seconds = answer.token_seconds or answer.times[-1] / max(1, answer.gen_tokens)
-        seen = Speed(token_seconds, answer.times[0], wall_seconds - answer.times[-1], burst_tokens(answer))
+        seen = Costs(token_seconds, answer.times[0], wall_seconds - answer.times[-1], burst_tokens(answer))
         if not (known := self.speeds.get(name)):
             self.speeds[name] = seen
             if self.profile.in_rounds:
@@ -229,7 +229,7 @@ class Slicer:
             return
         if not fresh:
             seen = replace(seen, prompt_seconds=known.prompt_seconds)
-        self.speeds[name] = Speed(
+        self.speeds[name] = Costs(
             (known.token_seconds + seen.token_seconds) / 2,
             (known.prompt_seconds + seen.prompt_seconds) / 2,
             (known.idle_seconds + seen.idle_seconds) / 2,

@@ -15,7 +15,7 @@ _MOST_WEIGHT = 1.25
 
 
 @dataclass
-class Turn:
+class TurnLevel:
     ours: bool
     at: float
     log: float
@@ -23,7 +23,7 @@ class Turn:
     allowance: float  # how far such a turn is taken to stray, until the turns show it
 
 
-def by_turn(turns: Sequence[Turn], observations: int) -> Estimate:
+def by_turn(turns: Sequence[TurnLevel], observations: int) -> Estimate:
     """Our side less theirs, by least squares, with the drift of the machine taken out wherever three turns show it."""
     import numpy as np
 
@@ -45,7 +45,7 @@ def by_turn(turns: Sequence[Turn], observations: int) -> Estimate:
     return estimate.allowing(math.sqrt(expected), freedom)
 
 
-def shows_drift(turns: Sequence[Turn]) -> bool:
+def shows_drift(turns: Sequence[TurnLevel]) -> bool:
     """Only a side that comes both before and after the other tells the machine's drift from their difference."""
     sides = [turn.ours for turn in sorted(turns, key=lambda turn: turn.at)]
     return sum(one != other for one, other in pairwise(sides)) >= 2

@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from perfdoctor.measure.pace import Speed, burst_tokens, pace_for
+from perfdoctor.measure.pace import Costs, burst_tokens, pace_for
 from perfdoctor.measure.visits.stage import balanced_orders
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Device, Facts
@@ -31,7 +31,7 @@ def test_every_order_is_followed_by_its_reverse():
 
 @pytest.mark.parametrize(("rate", "tokens"), [(2, 11), (50, 11), (400, 11), (2000, 41), (0.05, 3)])
 def test_slices_are_sized_from_the_speed(rate, tokens):
-    assert pace_for([Speed(1 / rate, 0.01, 0.0)] * 2, Profile(), 120).tokens == tokens
+    assert pace_for([Costs(1 / rate, 0.01, 0.0)] * 2, Profile(), 120).tokens == tokens
 
 
 @pytest.mark.parametrize(
@@ -40,12 +40,12 @@ def test_slices_are_sized_from_the_speed(rate, tokens):
     ids=["packed", "drafted"],
 )
 def test_a_slice_spans_ten_bursts_when_tokens_arrive_together(answer):
-    assert pace_for([Speed(0.025, 0.1, 0.0, burst_tokens(answer))], Profile(), 120).tokens == 41
+    assert pace_for([Costs(0.025, 0.1, 0.0, burst_tokens(answer))], Profile(), 120).tokens == 41
 
 
 def test_a_costly_prompt_is_not_repeated_for_every_slice():
-    assert pace_for([Speed(0.01, 5.0, 0.0)] * 2, Profile(), 120).fresh_every == 8
-    assert pace_for([Speed(0.05, 0.05, 0.0)] * 2, Profile(), 120).fresh_every == 1
+    assert pace_for([Costs(0.01, 5.0, 0.0)] * 2, Profile(), 120).fresh_every == 8
+    assert pace_for([Costs(0.05, 0.05, 0.0)] * 2, Profile(), 120).fresh_every == 1
 
 
 @pytest.mark.parametrize("schedule", ["--side-by-side", "--one-at-a-time"])

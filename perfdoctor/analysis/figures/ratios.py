@@ -8,7 +8,7 @@ from statistics import fmean, median_high
 
 from perfdoctor.analysis.figures.readings import (
     Pair,
-    Reading,
+    Timed,
     best,
     pair_up,
     peak_memories,
@@ -22,7 +22,7 @@ from perfdoctor.settings.descriptions import about
 from perfdoctor.stats.estimate import ENOUGH_GROUPS, Estimate, Spread, of_groups, scatter, trimmed
 from perfdoctor.stats.sequential import critical
 from perfdoctor.stats.totals import ENOUGH_ROWS, total, with_all_the_time
-from perfdoctor.stats.turns import Turn, by_turn, covariate_weight, shows_drift, slope_within
+from perfdoctor.stats.turns import TurnLevel, by_turn, covariate_weight, shows_drift, slope_within
 
 # How far one process of a command is taken to stray from the next, until enough of them have shown it.
 PROCESS_SPREAD = 0.03
@@ -137,7 +137,7 @@ def _side_by_side(found: Contrast, pairs: list[Pair], allowances: list[float]) -
     found.counts_processes = min(processes) >= ENOUGH_GROUPS
 
 
-def _in_turns(found: Contrast, sides: list[list[Reading]], allowances: list[float]) -> None:
+def _in_turns(found: Contrast, sides: list[list[Timed]], allowances: list[float]) -> None:
     by_side = [turns_of(side) for side in sides]
     # A turn that got no long answer would otherwise cut all the others to its length.
     usual = min(median_high(max(map(_reach, turn)) for turn in side) for side in by_side)
@@ -149,7 +149,7 @@ def _in_turns(found: Contrast, sides: list[list[Reading]], allowances: list[floa
     if all((reading.slice.yardstick_ms or 0) > 0 for side in sides for reading in side):
         weight = covariate_weight([[(_yardstick(each), math.log(each.seconds)) for each in same] for same in alike])
 
-    def steadied(reading: Reading) -> float:
+    def steadied(reading: Timed) -> float:
         return math.exp(-weight * _yardstick(reading)) if weight else 1.0
 
     # The machine may move as far between two turns as it does between two slices of the steadier side.
@@ -163,7 +163,7 @@ def _in_turns(found: Contrast, sides: list[list[Reading]], allowances: list[floa
             typical = trimmed([math.log(each.seconds * steadied(each)) for each in turn])
             log, error = typical.centre, max((spread.error for spread in typical.spreads), default=0.0)
         at = fmean([each.slice.at for each in turn])
-        turns.append(Turn(ours, at, log, error, math.hypot(allowances[not ours], wander)))
+        turns.append(TurnLevel(ours, at, log, error, math.hypot(allowances[not ours], wander)))
     found.parts = [by_turn(turns, sum(map(len, sides)))]
     found.counts_processes = found.parts[0].groups >= ENOUGH_GROUPS
     if not shows_drift(turns):
@@ -171,15 +171,15 @@ def _in_turns(found: Contrast, sides: list[list[Reading]], allowances: list[floa
         found.unseen_drift = max(math.log1p(DRIFT), abs(slope * (turns[-1].at - turns[0].at)))
 
 
-def _reach(reading: Reading) -> int:
+def _reach(reading: Timed) -> int:
     return reading.reach
 
 
-def _yardstick(reading: Reading) -> float:
+def _yardstick(reading: Timed) -> float:
     return math.log(reading.slice.yardstick_ms or 1.0)
 
 
-def _alone(found: list[Reading], metric: Metric, allowance: float, length: int) -> Estimate:
+def _alone(found: list[Timed], metric: Metric, allowance: float, length: int) -> Estimate:
     """Unpaired, neighbouring slices share the machine's mood: long stretches of them are the independent units."""
     size = math.ceil(len(found) / _BATCHES)
     estimate = trimmed([math.log(each.seconds) for each in found], [index // size for index in range(len(found))])

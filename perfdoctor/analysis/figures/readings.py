@@ -20,7 +20,7 @@ _FIRST_BAND = 16  # tokens; each later band ends at twice the place of the last
 
 
 @dataclass
-class Reading:
+class Timed:
     log: float
     slice: Slice
     whole: bool  # the answer ran to its end, or the metric does not care
@@ -45,7 +45,7 @@ class Reading:
         return [(time_at(last) - time_at(first), last - first) for first, last in pairwise(places)]
 
 
-Pair = tuple[Reading, Reading]
+Pair = tuple[Timed, Timed]
 
 
 def _warmed_up(answer: Answer) -> Answer:
@@ -55,30 +55,30 @@ def _warmed_up(answer: Answer) -> Answer:
     return rest if sum(rest.tokens[1:]) > answer.gen_tokens / 2 else answer
 
 
-def _reading(piece: Slice, metric: Metric, streamed: bool, on_gpu: bool) -> Reading | None:
+def _reading(piece: Slice, metric: Metric, streamed: bool, on_gpu: bool) -> Timed | None:
     answer = piece.answer
     if piece.round or metric in OF_ROUNDS:
         cost = cost_of(piece.round, metric) or 0.0
-        return Reading((-1 if metric in RATES else 1) * math.log(cost), piece, True, cost) if cost > 0 else None
+        return Timed((-1 if metric in RATES else 1) * math.log(cost), piece, True, cost) if cost > 0 else None
     if metric == "gen_tps":
         tokens, timed = answer.gen_tokens, _warmed_up(answer) if on_gpu else answer
         whole = tokens >= piece.asked_tokens
         if timed.times and (seconds := timed.token_seconds or 0.0) > 0 and min(answer.tokens) >= 0:
             skipped = tokens - timed.gen_tokens if on_gpu else 0
-            return Reading(-math.log(seconds), piece, whole, seconds, timed, tokens, skipped)
+            return Timed(-math.log(seconds), piece, whole, seconds, timed, tokens, skipped)
         seconds = answer.times[-1] / tokens if answer.times and tokens and not streamed else 0.0
-        return Reading(-math.log(seconds), piece, whole, seconds) if seconds > 0 else None
+        return Timed(-math.log(seconds), piece, whole, seconds) if seconds > 0 else None
     if not piece.fresh or not answer.times or answer.times[0] <= 0:
         return None
     if metric == "ttft_ms":
-        return Reading(math.log(1000 * answer.times[0]), piece, True, 1000 * answer.times[0])
+        return Timed(math.log(1000 * answer.times[0]), piece, True, 1000 * answer.times[0])
     read = tokens_read(answer)
-    return Reading(math.log(read / answer.times[0]), piece, True, answer.times[0] / read) if read > 0 else None
+    return Timed(math.log(read / answer.times[0]), piece, True, answer.times[0] / read) if read > 0 else None
 
 
 def readings(
     recording: Recording, run: str, metric: Metric, stage: str | None, kinds: Collection[str] = ("timed", "full")
-) -> list[Reading]:
+) -> list[Timed]:
     streamed = recording.profile is None or recording.profile.stream
     on_gpu = any(each.name == run and each.facts.on_gpu for each in recording.runs)
     pieces = (s for s in recording.slices if s.run == run and s.kind in kinds and stage in (None, s.stage))
@@ -92,20 +92,20 @@ def readings(
     return timed if lone and scatter([reading.log for reading in timed]) > _RESTLESS else kept
 
 
-def best(found: list[Reading]) -> list[Reading]:
+def best(found: list[Timed]) -> list[Timed]:
     """Answers that ended early count only when there is next to nothing else."""
     whole = [reading for reading in found if reading.whole]
     return whole if len(whole) >= 2 else found
 
 
-def pair_up(ours: list[Reading], theirs: list[Reading]) -> list[Pair]:
+def pair_up(ours: list[Timed], theirs: list[Timed]) -> list[Pair]:
     mine, others = _by_block(ours), _by_block(theirs)
     pairs = [(reading, others[block]) for block, reading in mine.items() if block in others]
     whole = [pair for pair in pairs if pair[0].whole and pair[1].whole]
     return whole if len(whole) >= 2 else pairs
 
 
-def _by_block(found: list[Reading]) -> dict[tuple[str, int, int], Reading]:
+def _by_block(found: list[Timed]) -> dict[tuple[str, int, int], Timed]:
     # A retry may share its block with the answer that it replaces.
     ordered = sorted(found, key=lambda reading: reading.whole)
     return {(reading.slice.stage, reading.slice.visit, reading.slice.block): reading for reading in ordered}
@@ -123,9 +123,9 @@ def process_groups(pairs: list[Pair]) -> tuple[list[Hashable] | None, list[int]]
     return (None if coarsest is None else list(coarsest)), counts
 
 
-def turns_of(found: list[Reading]) -> list[list[Reading]]:
+def turns_of(found: list[Timed]) -> list[list[Timed]]:
     """One list for each load that a run worked on. A process can outlast a visit, and llama-cli has one a slice."""
-    turns: list[list[Reading]] = []
+    turns: list[list[Timed]] = []
     for reading in found:
         last = turns[-1][-1].slice if turns else None
         if last and (last.process == reading.slice.process or last.visit == reading.slice.visit):

@@ -40,7 +40,7 @@ _CANNOT_LOAD = re.compile(r"cannot load the model|too old for the model")
 _NO_ROOM = "memory holds no second copy of the model"
 
 
-class Plan(Protocol):
+class PlannedJob(Protocol):
     @property
     def kind(self) -> str: ...
 
@@ -51,7 +51,7 @@ class Plan(Protocol):
 
 
 class OllamaVisit:
-    def __init__(self, plan: Plan, recording: Recording, say: Callable[[str], None]) -> None:
+    def __init__(self, plan: PlannedJob, recording: Recording, say: Callable[[str], None]) -> None:
         """Settles in the plan which runs get a server of their own, and whether they take turns. Sends no work."""
         self.together: list[str] = []  # the runs of the stage under way
         self._plan, self._recording, self._say = plan, recording, say

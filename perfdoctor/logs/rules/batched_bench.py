@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, nothing, rule
 
 _COUNTS = {name: name for name in ("n_batch", "n_ubatch", "n_threads", "n_threads_batch")}
@@ -13,14 +13,14 @@ _ROW = re.compile(
 )
 
 
-@rule("n_kv_max", rf"n_kv_max = (?P<n_ctx>{INT}),", Stage.SERVING, "sweep settings")
+@rule("n_kv_max", rf"n_kv_max = (?P<n_ctx>{INT}),", LoadStage.SERVING, "sweep settings")
 def _settings(load: ModelLoad, found: Match) -> None:
     load.hint("n_ctx", int(found["n_ctx"]))
     for key, value in re.findall(rf"\b({'|'.join(_COUNTS)}) = ({INT})", found.string):
         load.hint(_COUNTS[key], int(value))
 
 
-rule("S_PP", r"\bPP \| TG \|.{1,40}\| S_PP t/s \|", Stage.SERVING, "sweep")(nothing)
+rule("S_PP", r"\bPP \| TG \|.{1,40}\| S_PP t/s \|", LoadStage.SERVING, "sweep")(nothing)
 
 
 @rule("|", _ROW.pattern, own=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.model import quantisation
 from perfdoctor.logs.rules.rule import (
     INT,
@@ -73,13 +73,13 @@ def _cells(text: str) -> list[str]:
     return [cell.strip(" *") for cell in text.strip("|").split("|")]
 
 
-@rule("test", r"^\|? ?model \|.{0,400}\| t/s", Stage.SERVING, "table")
+@rule("test", r"^\|? ?model \|.{0,400}\| t/s", LoadStage.SERVING, "table")
 def _header(load: ModelLoad, found: Match) -> None:
     load.columns = _cells(found.string)
     load.set("host_app", "llama-bench")
 
 
-@rule("pp tg", r"^.{0,900}\| (?:pp|tg) ?\d[^|]{0,30}\| \*{0,2}\d", Stage.SERVING)
+@rule("pp tg", r"^.{0,900}\| (?:pp|tg) ?\d[^|]{0,30}\| \*{0,2}\d", LoadStage.SERVING)
 def _row(load: ModelLoad, found: Match) -> None:
     start, _, rate = found.string.rstrip("| ").rpartition("|")
     if load.columns[-1:] not in ([], ["t/s"]) and load.columns[0] == "model":
@@ -112,10 +112,10 @@ def _test_in(start: str, header: tuple[str, ...]) -> _Test | None:
     return _settings(row | depth), integer(test["pp"]), integer(test["tg"])
 
 
-rule("bench_header", r"^bench_header: ", Stage.SERVING, "table")(nothing)
+rule("bench_header", r"^bench_header: ", LoadStage.SERVING, "table")(nothing)
 
 
-@rule("bench_row", r"^bench_row: ", Stage.SERVING)
+@rule("bench_row", r"^bench_row: ", LoadStage.SERVING)
 def _data_row(load: ModelLoad, found: Match) -> None:
     _record(load, fields(found.string))
 

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, nothing, rule
 from perfdoctor.record.facts import Buffer, BufferKind
 
@@ -11,17 +11,17 @@ _MOST_ROWS = 64
 _NAME = r"(?P<backend>[A-Za-z]{3,9})(?P<index>\d{0,2})(?:\[[^\]]{0,80}\])?"
 
 
-@rule("load_backend register_backend", r"(?:loaded|registered backend) (\w{2,12}) (?:backend from|\()", Stage.START)
+@rule("load_backend register_backend", r"(?:loaded|registered backend) (\w{2,12}) (?:backend from|\()", LoadStage.START)
 def _loaded(load: ModelLoad, found: Match) -> None:
     load.backend(found[1])
 
 
-@rule("devices", r"\b[Ff]ound \d{1,3} (CUDA|ROCm|HIP|MUSA|Vulkan) devices", Stage.START)
+@rule("devices", r"\b[Ff]ound \d{1,3} (CUDA|ROCm|HIP|MUSA|Vulkan) devices", LoadStage.START)
 def _listing(load: ModelLoad, found: Match) -> None:
     load.listing = load.backend(found[1]) or ""
 
 
-@rule("initialize", r"failed to initialize (CUDA|ROCm|MUSA)", Stage.START)
+@rule("initialize", r"failed to initialize (CUDA|ROCm|MUSA)", LoadStage.START)
 def _did_not_start(load: ModelLoad, found: Match) -> None:
     load.backend(found[1])
 
@@ -96,7 +96,7 @@ def _metal(load: ModelLoad, found: Match) -> None:
     "device",
     rf"using device {_NAME} \((?P<name>.{{0,140}}?)\)"
     rf"(?: \((?:unknown id|(?P<pci>[\da-f:.]{{4,40}}))\))? - (?P<free>{INT}) MiB free",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _used_device(load: ModelLoad, found: Match) -> None:
     free = float(found["free"])
@@ -141,5 +141,5 @@ def _host_memory(load: ModelLoad, found: Match) -> None:
     load.set("ram_mib", float(found[1]))
 
 
-rule("Log", r"^Log start$", Stage.START, own=False)(nothing)
-rule("ggml_cuda_init", r"ggml_cuda_init: GGML_CUDA_FORCE_", Stage.START)(nothing)
+rule("Log", r"^Log start$", LoadStage.START, own=False)(nothing)
+rule("ggml_cuda_init", r"ggml_cuda_init: GGML_CUDA_FORCE_", LoadStage.START)(nothing)

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.model import read_path
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, integer, rule
 from perfdoctor.record.events import count_cut
@@ -66,7 +66,7 @@ def _kobold_settings(load: ModelLoad, given: dict[str, str], text: str) -> None:
         read_path(load, path.replace("\\\\", "\\"))
 
 
-@rule("Welcome", r"Welcome to KoboldCpp(?: - Version (\d[\w.]{1,30}))?", Stage.START, "host")
+@rule("Welcome", r"Welcome to KoboldCpp(?: - Version (\d[\w.]{1,30}))?", LoadStage.START, "host")
 def _kobold(load: ModelLoad, found: Match) -> None:
     load.set("host_app", "koboldcpp")
     if found[1]:
@@ -103,7 +103,7 @@ def _after_a_benchmark(load: ModelLoad, found: Match) -> bool:
     return "benchmarked" in load.keys
 
 
-@rule("Benchmark", r"Benchmark Completed - v\d", Stage.SERVING, "work", differs=_after_a_benchmark)
+@rule("Benchmark", r"Benchmark Completed - v\d", LoadStage.SERVING, "work", differs=_after_a_benchmark)
 def _benchmark(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "koboldcpp")
     load.keys.add("benchmarked")
@@ -142,7 +142,7 @@ def _kobold_prompt(load: ModelLoad, found: Match) -> None:
     rf"C(?:tx|ontext)Limit: ?(?P<held>{INT})/(?P<ctx>{INT}),(?: Amt: ?(?P<amount>{INT})/)?.{{0,60}}?"
     rf"Process(?:ed|ing)?: ?(?:(?P<count>{INT}) in )?(?P<prompt>{NUMBER})s \((?P<prompt_rate>[^)]{{1,40}})\), "
     rf"Generat(?:ed?|ion): ?(?:(?P<generated>{INT})/{INT} in )?(?P<gen>{NUMBER})s \((?P<gen_rate>[^)]{{1,40}})\)",
-    Stage.SERVING,
+    LoadStage.SERVING,
     "work",
     differs=_after_a_benchmark,
 )
@@ -165,7 +165,7 @@ def _kobold_request(load: ModelLoad, found: Match) -> None:
     "Taken",
     rf"Time Taken - Processing: ?(?P<prompt>{NUMBER})s(?: \((?P<prompt_rate>[^)]{{1,40}})\))?, "
     rf"Generation: ?(?P<gen>{NUMBER})s(?: \((?P<gen_rate>[^)]{{1,40}})\))?",
-    Stage.SERVING,
+    LoadStage.SERVING,
 )
 def _kobold_request_in_2023(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "koboldcpp")

@@ -1,6 +1,6 @@
 """LM Studio's own lines around llama.cpp's."""
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, Match, rule
 
 
@@ -9,7 +9,7 @@ def _lm_studio(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "lm-studio")
 
 
-@rule("Configuration", r"\[LM Studio\] GPU Configuration", Stage.START, "host")
+@rule("Configuration", r"\[LM Studio\] GPU Configuration", LoadStage.START, "host")
 def _lm_studio_load(load: ModelLoad, found: Match) -> None:
     load.set("host_app", "lm-studio")
 

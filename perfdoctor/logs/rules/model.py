@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, NUMBER, SIZE, Match, mib, parameters_in, rule
 from perfdoctor.record.model import SHAPE_KEYS
 
@@ -67,9 +67,9 @@ def read_platform(load: ModelLoad, path: str) -> None:
 @rule(
     "meta",
     r"^(?!clip).{0,60}loaded meta data with \d.{0,60}? tensors from (.{1,500}?)(?: \(version|$)",
-    Stage.MODEL,
+    LoadStage.MODEL,
     "model",
-    differs=lambda load, _: load.stage > Stage.MODEL,
+    differs=lambda load, _: load.stage > LoadStage.MODEL,
 )
 def _loader(load: ModelLoad, found: Match) -> None:
     read_path(load, found[1])
@@ -78,7 +78,7 @@ def _loader(load: ModelLoad, found: Match) -> None:
 @rule(
     "loading",
     r"(?:llama\.cpp|llama_model_load): loading model from '?([^']{1,500})|load_model: loading model '([^']{1,500})'",
-    Stage.MODEL,
+    LoadStage.MODEL,
     "loading",
     differs=lambda load, _: not load.aside,
 )
@@ -98,19 +98,19 @@ def _vocabulary_only(load: ModelLoad, found: Match) -> None:
 @rule("draft", r"loading draft model '([^']{1,500})'")
 def _draft(load: ModelLoad, found: Match) -> None:
     load.set("draft_model", found[1])
-    load.aside = load.stage > Stage.MODEL or "model" not in load.keys
+    load.aside = load.stage > LoadStage.MODEL or "model" not in load.keys
 
 
 @rule(
     "n_layer n_embd n_vocab n_expert n_ctx_train",
     rf"{_FROM_THE_HEADER}(n_(?:layer|embd|vocab|expert|ctx_train)) = ({INT})",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _size(load: ModelLoad, found: Match) -> None:
     load.set(found[1], int(found[2]))
 
 
-@rule(_LAST_WORDS, rf"{_KEY_IN_HEADER}({'|'.join(map(re.escape, SHAPE_KEYS))}) [ui]\d\d = ({INT})", Stage.MODEL)
+@rule(_LAST_WORDS, rf"{_KEY_IN_HEADER}({'|'.join(map(re.escape, SHAPE_KEYS))}) [ui]\d\d = ({INT})", LoadStage.MODEL)
 def _size_in_metadata(load: ModelLoad, found: Match) -> None:
     if found[1] in _SIZES:
         load.set(_SIZES[found[1]], int(found[2]))
@@ -121,7 +121,7 @@ def _size_in_metadata(load: ModelLoad, found: Match) -> None:
 @rule(
     "sliding_window_pattern",
     rf"{_KEY_IN_HEADER}attention\.sliding_window_pattern arr\[bool,{INT}\] = \[((?:true, ){{1,12}})false",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _window_period(load: ModelLoad, found: Match) -> None:
     """The list is cut short, but its start shows the period."""
@@ -131,7 +131,7 @@ def _window_period(load: ModelLoad, found: Match) -> None:
 @rule(
     " ".join(_PRINTED),
     rf"{_FROM_THE_HEADER}({'|'.join(_PRINTED)}) = (?:({INT})|\[({INT}(?:, {INT}){{1,511}})\])",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _printed_size(load: ModelLoad, found: Match) -> None:
     if found[3]:
@@ -140,17 +140,17 @@ def _printed_size(load: ModelLoad, found: Match) -> None:
         load.facts.metadata[_PRINTED[found[1]]] = int(found[2])
 
 
-@rule("params size", rf"{_FROM_THE_HEADER}model (?:params|size) = ({NUMBER} [KMBT])$", Stage.MODEL)
+@rule("params size", rf"{_FROM_THE_HEADER}model (?:params|size) = ({NUMBER} [KMBT])$", LoadStage.MODEL)
 def _parameters(load: ModelLoad, found: Match) -> None:
     load.facts.parameters = parameters_in(found[1])
 
 
-@rule("type", rf"{_FROM_THE_HEADER}model type = ((?:\d{{1,4}}(?:\.\d)?B[.-])?A\d{{1,3}}(?:\.\d)?B)\b", Stage.MODEL)
+@rule("type", rf"{_FROM_THE_HEADER}model type = ((?:\d{{1,4}}(?:\.\d)?B[.-])?A\d{{1,3}}(?:\.\d)?B)\b", LoadStage.MODEL)
 def _size_of_a_mixture(load: ModelLoad, found: Match) -> None:
     load.facts.size_label = found[1]
 
 
-@rule("arr", rf"tokenizer\.ggml\.tokens arr\[str,({INT})\]", Stage.MODEL)
+@rule("arr", rf"tokenizer\.ggml\.tokens arr\[str,({INT})\]", LoadStage.MODEL)
 def _vocabulary(load: ModelLoad, found: Match) -> None:
     load.set("n_vocab", int(found[1]))
 
@@ -158,13 +158,13 @@ def _vocabulary(load: ModelLoad, found: Match) -> None:
 @rule(
     "arch architecture",
     rf"(?:{_FROM_THE_HEADER}arch|general\.architecture str) = (?!clip)([\w.-]{{1,40}})",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _architecture(load: ModelLoad, found: Match) -> None:
     load.set("architecture", found[1])
 
 
-@rule("general", rf"{_FROM_THE_HEADER}general\.name = (?!n/a)(.{{1,120}})", Stage.MODEL)
+@rule("general", rf"{_FROM_THE_HEADER}general\.name = (?!n/a)(.{{1,120}})", LoadStage.MODEL)
 def _name(load: ModelLoad, found: Match) -> None:
     load.set("model_name", found[1])
 
@@ -173,13 +173,13 @@ def _name(load: ModelLoad, found: Match) -> None:
     "ftype file",
     rf"{_FROM_THE_HEADER}(?:model ftype|ftype|file type) = (?:\d{{1,4}} \()?"
     rf"(?:mostly |all )?(\w{{2,12}}(?: - \w{{1,8}})?)",
-    Stage.MODEL,
+    LoadStage.MODEL,
 )
 def _quantisation(load: ModelLoad, found: Match) -> None:
     load.set("quantisation", quantisation(found[1]))
 
 
-@rule("size", rf"{_FROM_THE_HEADER}(?:model|file) size = (?![\d.]{{1,9}} ?B\b){SIZE}", Stage.MODEL)
+@rule("size", rf"{_FROM_THE_HEADER}(?:model|file) size = (?![\d.]{{1,9}} ?B\b){SIZE}", LoadStage.MODEL)
 def _weights(load: ModelLoad, found: Match) -> None:
     load.set("model_mib", mib(found))
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.model import read_path
 from perfdoctor.logs.rules.rule import INT, Match, Rule, fields, hosted_by, integer, rule, size_in, switch
 from perfdoctor.settings.dialects.binaries import read_flags
@@ -50,7 +50,7 @@ rule(
     r'(?:msg="starting (?:llama server|runner|llama-server)" cmd=".{0,400}?'
     r"|^(?!level=).{0,200}ollama(?:\.exe)? runner.{0,20}?)"
     r' --model (.{1,400}?)(?= --?[a-z]|")',
-    Stage.START,
+    LoadStage.START,
     "runner",
 )
 def _runner(load: ModelLoad, found: Match) -> None:
@@ -77,7 +77,7 @@ def _environment(load: ModelLoad, found: Match) -> None:
     load.quote("env")
 
 
-@rule("VRAM", rf"VRAM available, loading up to ({INT}) (?:\w{{1,8}} )?GPU layers", Stage.START)
+@rule("VRAM", rf"VRAM available, loading up to ({INT}) (?:\w{{1,8}} )?GPU layers", LoadStage.START)
 def _layers_in_2023(load: ModelLoad, found: Match) -> None:
     load.set("gpu_layers", int(found[1]))
 
@@ -103,7 +103,7 @@ def _cache_type(load: ModelLoad, kind: str) -> None:
     load.set("cache_type_v", kind)
 
 
-@rule("offload", r'msg=(?:offload|"offload to \w{1,9}") (?=.{0,200}layers)', Stage.START, "estimate")
+@rule("offload", r'msg=(?:offload|"offload to \w{1,9}") (?=.{0,200}layers)', LoadStage.START, "estimate")
 def _estimate(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     total = integer(given.get("layers.model"))
@@ -170,7 +170,7 @@ def _card_size(load: ModelLoad, found: Match) -> None:
 rule("reporting", r"_device_get_memory .{0,160}memory reporting free: \d", once=True)(_ollama)
 
 
-@rule("inference", r'msg="inference compute"', Stage.START)
+@rule("inference", r'msg="inference compute"', LoadStage.START)
 def _gpu(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     identity = given.get("id") or given.get("name", "")
@@ -207,7 +207,7 @@ def _dropped_since_0_30(load: ModelLoad, found: Match) -> None:
     load.hint("host_version", "0.30+")
 
 
-@rule("system", r'msg="system memory" total="([^"]{1,20})"', Stage.START)
+@rule("system", r'msg="system memory" total="([^"]{1,20})"', LoadStage.START)
 def _memory(load: ModelLoad, found: Match) -> None:
     load.set("ram_mib", size_in(found[1]))
 

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, SIZE, Match, counts, mib, nothing, rule
 from perfdoctor.record.facts import BufferKind
 
@@ -18,7 +18,9 @@ _CARD = re.compile(
 _KINDS: dict[str, BufferKind] = {"KV": "kv", "RS": "state", "compute": "compute", "output": "output"}
 
 
-@rule("tensors", r"loading model tensors(?:, this can take a while\.{0,3} \((.{1,60})\))?", Stage.TENSORS, "tensors")
+@rule(
+    "tensors", r"loading model tensors(?:, this can take a while\.{0,3} \((.{1,60})\))?", LoadStage.TENSORS, "tensors"
+)
 def _tensors(load: ModelLoad, found: Match) -> None:
     # Whatever came before was a host's estimate.
     load.facts.buffers.clear()
@@ -31,13 +33,16 @@ def _tensors(load: ModelLoad, found: Match) -> None:
         load.set("mlock", "mlock" in how)
 
 
-rule("repeating", rf"offloading {INT} repeating layers", Stage.TENSORS, "offloading")(nothing)
-rule("offloaded", rf"offloaded (?P<layers_offloaded>{INT})/(?P<layers_total>{INT}) layers", Stage.TENSORS, "offloaded")(
-    counts
-)
+rule("repeating", rf"offloading {INT} repeating layers", LoadStage.TENSORS, "offloading")(nothing)
+rule(
+    "offloaded",
+    rf"offloaded (?P<layers_offloaded>{INT})/(?P<layers_total>{INT}) layers",
+    LoadStage.TENSORS,
+    "offloaded",
+)(counts)
 
 
-@rule("offloading", rf"\[(cublas|opencl)\] offloading ({INT}) layers to GPU", Stage.TENSORS, "offloaded")
+@rule("offloading", rf"\[(cublas|opencl)\] offloading ({INT}) layers to GPU", LoadStage.TENSORS, "offloaded")
 def _offloaded_in_may_2023(load: ModelLoad, found: Match) -> None:
     load.backend("CUDA" if found[1] == "cublas" else "OpenCL")
     load.set("layers_offloaded", int(found[2]))
@@ -48,20 +53,20 @@ def _offloaded_in_may_2023(load: ModelLoad, found: Match) -> None:
 @rule(
     "buffer",
     rf"(?:tensors: |{_DEVICE}model )(?:(?P<old>[A-Z][\w.:\[\]-]{{1,80}}) )?buffer size = {SIZE}",
-    Stage.TENSORS,
+    LoadStage.TENSORS,
 )
 def _model_buffer(load: ModelLoad, found: Match) -> None:
     load.buffer(found["device"] or found["old"] or "", "model", mib(found))
 
 
-@rule("buffer", rf"{_NOT_A_COMPANION}{_DEVICE}(?P<kind>KV|RS|compute|output) buffer size = {SIZE}", Stage.CONTEXT)
+@rule("buffer", rf"{_NOT_A_COMPANION}{_DEVICE}(?P<kind>KV|RS|compute|output) buffer size = {SIZE}", LoadStage.CONTEXT)
 def _buffer(load: ModelLoad, found: Match) -> None:
     if _CARD.match(found.string):
         return
     load.buffer(found["device"] or "", _KINDS[found["kind"]], mib(found))
 
 
-@rule("MoE", rf"{_DEVICE}MoE cache size = {SIZE}", Stage.CONTEXT)
+@rule("MoE", rf"{_DEVICE}MoE cache size = {SIZE}", LoadStage.CONTEXT)
 def _expert_cache(load: ModelLoad, found: Match) -> None:
     load.buffer(found["device"] or "", "experts", mib(found))
 
@@ -106,7 +111,7 @@ def _kv_size(load: ModelLoad, found: Match) -> None:
         load.quote("kv_mib")
 
 
-@rule("K", r"K \((\w{2,8})\): [\d.]{1,15} \w{2,3}, V \((\w{2,8})\)", Stage.CONTEXT)
+@rule("K", r"K \((\w{2,8})\): [\d.]{1,15} \w{2,3}, V \((\w{2,8})\)", LoadStage.CONTEXT)
 def _kv_types(load: ModelLoad, found: Match) -> None:
     load.set("cache_type_k", found[1])
     load.set("cache_type_v", found[2])
@@ -116,7 +121,7 @@ def _kv_types(load: ModelLoad, found: Match) -> None:
     "splits",
     rf"{_NOT_A_COMPANION}(?:graph splits(?: \(measure\):| =)|nodes = [\d /]{{1,30}}, splits =) ({INT})"
     rf"(?: \(with bs={INT}\), ({INT})| / ({INT}))?",
-    Stage.CONTEXT,
+    LoadStage.CONTEXT,
 )
 def _splits(load: ModelLoad, found: Match) -> None:
     # Where two are given, the first is for a batch of the prompt.

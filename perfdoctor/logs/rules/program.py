@@ -5,7 +5,7 @@ import shlex
 from base64 import b64decode
 
 from perfdoctor.logs.commands import bare, program_of
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.koboldcpp import read_kobold_flags
 from perfdoctor.logs.rules.rule import INT, Match, Rule, nothing, rule
 from perfdoctor.record.facts import ConfigIni
@@ -33,10 +33,10 @@ def _read_command(load: ModelLoad, found: Match) -> None:
         load.set("platform", "wsl")
 
 
-COMMAND = Rule("", rf"^(?!.*{_ONLY_ASKS.pattern})", _read_command, Stage.START, "command")
+COMMAND = Rule("", rf"^(?!.*{_ONLY_ASKS.pattern})", _read_command, LoadStage.START, "command")
 
 
-@rule("spawning", r"spawning server instance with args:", Stage.START, "command")
+@rule("spawning", r"spawning server instance with args:", LoadStage.START, "command")
 def _router_spawns(load: ModelLoad, found: Match) -> None:
     load.command = "llama-server"
     load.keys.add("arguments")
@@ -46,7 +46,7 @@ def _router_spawns(load: ModelLoad, found: Match) -> None:
 def _router_argument(load: ModelLoad, found: Match) -> None:
     # The router prints its child's command a word to a line, the program first.
     command = load.command or ""
-    if "arguments" not in load.keys or load.stage > Stage.START or len(command) > 4000:
+    if "arguments" not in load.keys or load.stage > LoadStage.START or len(command) > 4000:
         return
     if (found[1].startswith("-") and " " not in found[1]) or command.rpartition(" ")[2].startswith("-"):
         load.command = f"{command} {shlex.quote(found[1])}"
@@ -65,7 +65,7 @@ def _read_build(load: ModelLoad, found: Match) -> None:
 
 def _another_build(load: ModelLoad, found: Match) -> bool:
     # `--version` is often pasted above the log that repeats it.
-    return load.stage > Stage.START or load.facts.build not in (None, int(found["build"]))
+    return load.stage > LoadStage.START or load.facts.build not in (None, int(found["build"]))
 
 
 # GitHub turns a pasted hash into a link.
@@ -76,7 +76,7 @@ for _pattern in (
     rf"\((?P<how>build )(?P<build>{INT}), commit {_COMMIT}",
     rf"(?P<how>build=)(?P<build>{INT}) commit=\"{_COMMIT}?",
 ):
-    rule("build version", _pattern, Stage.START, "build", differs=_another_build)(_read_build)
+    rule("build version", _pattern, LoadStage.START, "build", differs=_another_build)(_read_build)
 
 
 @rule("build build_info", rf"^build(?:_info)? ?: b(?P<build>{INT})-{_COMMIT}")
@@ -103,7 +103,7 @@ def _config(load: ModelLoad, found: Match) -> None:
     load.config = b64decode(found[1]).decode("utf-8", "replace")
 
 
-@rule("config", r"\busing config file: (.{1,400}llama\.cpp[/\\]config\.ini)$", Stage.START)
+@rule("config", r"\busing config file: (.{1,400}llama\.cpp[/\\]config\.ini)$", LoadStage.START)
 def _config_ini(load: ModelLoad, found: Match) -> None:
     named = load.facts.config_ini
     if len(named) < _CONFIG_INI_FILES and ConfigIni(found[1]) not in named:
@@ -178,10 +178,10 @@ rule(
 )(nothing)
 
 # Whatever follows was run with the build that these configure.
-rule("ON OFF", r"^(?!export|set ).{0,80}(?:GGML|LLAMA)_\w{2,50}=O(?:N|FF)\b", Stage.START, own=False)(nothing)
+rule("ON OFF", r"^(?!export|set ).{0,80}(?:GGML|LLAMA)_\w{2,50}=O(?:N|FF)\b", LoadStage.START, own=False)(nothing)
 rule(
     "cmake Build build Built built compile compiled Compile Compiled",
     r"\b(?:cmake|[Bb]uil[dt]|[Cc]ompiled?) .{0,400}-D(?:GGML|LLAMA)_",
-    Stage.START,
+    LoadStage.START,
     own=False,
 )(nothing)

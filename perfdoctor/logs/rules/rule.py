@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.settings.hosts import HostApp
 
 Match = re.Match[str]
@@ -31,7 +31,7 @@ class Rule:
     words: str  # the pattern is tried only on messages that have one of these words
     pattern: str  # blanks are single, and it must match whichever digits stand in a number
     read: Read
-    stage: Stage | None = None
+    stage: LoadStage | None = None
     key: str | None = None  # a load prints this once, so a second belongs to another load
     differs: Callable[[ModelLoad, Match], bool] | None = None  # ... but only if this holds
     own: bool = True  # a match shows that the text is llama.cpp's
@@ -46,7 +46,7 @@ class Rule:
 def rule(
     words: str,
     pattern: str,
-    stage: Stage | None = None,
+    stage: LoadStage | None = None,
     key: str | None = None,
     *,
     differs: Callable[[ModelLoad, Match], bool] | None = None,

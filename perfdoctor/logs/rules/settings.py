@@ -1,22 +1,22 @@
 """Settings that the log shows to be in effect."""
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, count_hints, counts, fields, integer, number, rule, switch
 
 _CONTEXT = r"(?:^|context\w{0,12}: |from_model: )"
 _SAMPLER = "top_k top_p min_p temp repeat_penalty presence_penalty frequency_penalty dry_multiplier"
 
-rule("n_ctx", rf"model_load(?:_internal)?: n_ctx = (?P<n_ctx>{INT})", Stage.MODEL)(counts)
+rule("n_ctx", rf"model_load(?:_internal)?: n_ctx = (?P<n_ctx>{INT})", LoadStage.MODEL)(counts)
 rule(
     "n_ctx",
     rf"{_CONTEXT}n_ctx = (?P<n_ctx>{INT})(?!,)",
-    Stage.CONTEXT,
+    LoadStage.CONTEXT,
     "context",
     differs=lambda load, _: any(each.kind != "model" and each.kind != "output" for each in load.facts.buffers),
 )(counts)
-rule("n_batch", rf"{_CONTEXT}n_batch = (?P<n_batch>{INT})", Stage.CONTEXT)(counts)
-rule("n_ubatch", rf"{_CONTEXT}n_ubatch = (?P<n_ubatch>{INT})", Stage.CONTEXT)(counts)
-rule("n_seq_max", rf"{_CONTEXT}n_seq_max = (?P<n_parallel>{INT})", Stage.CONTEXT)(counts)
+rule("n_batch", rf"{_CONTEXT}n_batch = (?P<n_batch>{INT})", LoadStage.CONTEXT)(counts)
+rule("n_ubatch", rf"{_CONTEXT}n_ubatch = (?P<n_ubatch>{INT})", LoadStage.CONTEXT)(counts)
+rule("n_seq_max", rf"{_CONTEXT}n_seq_max = (?P<n_parallel>{INT})", LoadStage.CONTEXT)(counts)
 rule("reduced", rf"context size reduced from {INT} to (?P<n_ctx>{INT})")(counts)
 rule("n_batch", rf"[gG]enerate: n_ctx = (?P<n_ctx>{INT}), n_batch = (?P<n_batch>{INT})")(count_hints)
 rule("n_slots n_parallel", rf"(?:n_slots ?= ?|(?:setting|using) n_parallel = )(?P<n_parallel>{INT})")(count_hints)
@@ -32,13 +32,13 @@ def _slot_context(load: ModelLoad, found: Match) -> None:
         load.set("n_ctx", int(found[1]))
 
 
-@rule("flash_attn", rf"{_CONTEXT}flash_attn = (\w{{1,8}})", Stage.CONTEXT)
+@rule("flash_attn", rf"{_CONTEXT}flash_attn = (\w{{1,8}})", LoadStage.CONTEXT)
 def _flash_attention(load: ModelLoad, found: Match) -> None:
     if (value := switch(found[1])) is not None:
         load.set("flash_attn", value)
 
 
-@rule("Flash", r"Flash Attention (?:was auto, set to |not supported, set to )?(enabled|disabled)", Stage.CONTEXT)
+@rule("Flash", r"Flash Attention (?:was auto, set to |not supported, set to )?(enabled|disabled)", LoadStage.CONTEXT)
 def _flash_attention_resolved(load: ModelLoad, found: Match) -> None:
     load.set("flash_attn", found[1] == "enabled")
 
@@ -48,12 +48,12 @@ def _flash_attention_refused(load: ModelLoad, found: Match) -> None:
     load.set("flash_attn", False)
 
 
-@rule("kv_size", r"kv_size = \d{1,9}, offload = (\d)", Stage.CONTEXT)
+@rule("kv_size", r"kv_size = \d{1,9}, offload = (\d)", LoadStage.CONTEXT)
 def _kv_offload(load: ModelLoad, found: Match) -> None:
     load.set("kv_offload", found[1] == "1")
 
 
-@rule("SWA", r"using full-size SWA cache", Stage.CONTEXT)
+@rule("SWA", r"using full-size SWA cache", LoadStage.CONTEXT)
 def _swa_full(load: ModelLoad, found: Match) -> None:
     load.set("swa_full", True)
 

@@ -1,6 +1,6 @@
 """What the engine and its hosts say of their own speed."""
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import DURATION, INT, NUMBER, Match, fields, integer, nothing, number, rule, seconds_in
 from perfdoctor.record.activity import Span
 from perfdoctor.record.events import Load, count_load, count_stall
@@ -10,7 +10,7 @@ _RATE = rf"(?:[^()]{{0,12}}\([^(),]{{0,40}}, ({NUMBER}) tokens per second)?"
 _LEAST_LOAD_S = 0.5  # Ollama reports some load time for a model that is in memory
 
 
-@rule("eval", rf"(prompt )?eval time = ({NUMBER}) ms / ({INT}){_RATE}", Stage.SERVING)
+@rule("eval", rf"(prompt )?eval time = ({NUMBER}) ms / ({INT}){_RATE}", LoadStage.SERVING)
 def _eval(load: ModelLoad, found: Match) -> None:
     prompt, ms, tokens, rate = found.groups()
     if not load.requests.closed:
@@ -19,7 +19,7 @@ def _eval(load: ModelLoad, found: Match) -> None:
             load.front_end("llama-server")
 
 
-@rule("sample sampling", rf"sampl(?:e|ing) time = ({NUMBER}) ms(?: / ({INT}))?", Stage.SERVING)
+@rule("sample sampling", rf"sampl(?:e|ing) time = ({NUMBER}) ms(?: / ({INT}))?", LoadStage.SERVING)
 def _sampling(load: ModelLoad, found: Match) -> None:
     if not load.requests.closed:
         timing = load.requests.timing("sample_ms", "prompt_ms", "gen_ms")
@@ -28,13 +28,13 @@ def _sampling(load: ModelLoad, found: Match) -> None:
         load.quote("timings")
 
 
-@rule("total", rf"total time = ({NUMBER}) ms", Stage.SERVING, own=False)
+@rule("total", rf"total time = ({NUMBER}) ms", LoadStage.SERVING, own=False)
 def _total(load: ModelLoad, found: Match) -> None:
     if not load.requests.closed:
         load.requests.timing("total_ms").total_ms = float(found[1])
 
 
-@rule("predict", rf"predict time = ({NUMBER}) ms / ({NUMBER}) ms per token", Stage.SERVING)
+@rule("predict", rf"predict time = ({NUMBER}) ms / ({NUMBER}) ms per token", LoadStage.SERVING)
 def _predict_in_march_2023(load: ModelLoad, found: Match) -> None:
     if float(found[2]):
         load.requests.add("gen", round(float(found[1]) / float(found[2])), float(found[1]), load.line)
@@ -47,7 +47,7 @@ def _another_process(load: ModelLoad, found: Match) -> bool:
     return not (summed_up or chat or load.rows) and load.facts.load_ms != float(found[1])
 
 
-@rule("load", rf"load time = ({NUMBER}) ms", Stage.SERVING, "load time", differs=_another_process)
+@rule("load", rf"load time = ({NUMBER}) ms", LoadStage.SERVING, "load time", differs=_another_process)
 def _load_time(load: ModelLoad, found: Match) -> None:
     if load.facts.load_ms is None:
         load.set("load_ms", float(found[1]))
@@ -64,7 +64,7 @@ def _timed_by_another_program(load: ModelLoad, found: Match) -> bool:
 rule(
     "launch_slot_ print_timing",
     r"^slot (?:launch_slot_|print_timing): ",
-    Stage.SERVING,
+    LoadStage.SERVING,
     "load time",
     differs=_timed_by_another_program,
     once=True,
@@ -74,7 +74,7 @@ rule(
 @rule(
     "encoded decoded generated",
     rf"(encoded|decoded|generated) ({INT}) tokens in ({NUMBER}) s(?:econds)?, speed: ({NUMBER})",
-    Stage.SERVING,
+    LoadStage.SERVING,
 )
 def _speculative(load: ModelLoad, found: Match) -> None:
     tokens, ms, rate = int(found[2]), float(found[3]) * 1000, float(found[4])
@@ -82,12 +82,12 @@ def _speculative(load: ModelLoad, found: Match) -> None:
     load.requests.closed = True
 
 
-@rule("n_drafted n_accept", rf"\bn_(drafted|accept) = ({INT})", Stage.SERVING)
+@rule("n_drafted n_accept", rf"\bn_(drafted|accept) = ({INT})", LoadStage.SERVING)
 def _draft_count(load: ModelLoad, found: Match) -> None:
     setattr(load.requests.timing(), "drafted" if found[1] == "drafted" else "accepted", int(found[2]))
 
 
-@rule("acceptance", rf"draft acceptance.{{1,30}}?\( ?({INT}) accepted / ({INT}) generated", Stage.SERVING)
+@rule("acceptance", rf"draft acceptance.{{1,30}}?\( ?({INT}) accepted / ({INT}) generated", LoadStage.SERVING)
 def _acceptance(load: ModelLoad, found: Match) -> None:
     timing = load.requests.timing("drafted")
     timing.accepted, timing.drafted = int(found[1]), int(found[2])
@@ -98,7 +98,7 @@ def _prefix_match(load: ModelLoad, found: Match) -> None:
     load.requests.expect(load.requests.task, int(found[1]) + int(found[2]))
 
 
-@rule("Generation", rf"\[ Prompt: ({NUMBER}) t/s \| Generation: ({NUMBER}) t/s", Stage.SERVING)
+@rule("Generation", rf"\[ Prompt: ({NUMBER}) t/s \| Generation: ({NUMBER}) t/s", LoadStage.SERVING)
 def _chat_client(load: ModelLoad, found: Match) -> None:
     # It gives no token counts. Timings that do give them take its place.
     load.front_end("llama-cli")
@@ -107,18 +107,18 @@ def _chat_client(load: ModelLoad, found: Match) -> None:
             load.set(name, rate)
 
 
-@rule("tg", rf"n_(?:gen|decoded) = {INT}, tg = ({NUMBER}) t/s", Stage.SERVING)
+@rule("tg", rf"n_(?:gen|decoded) = {INT}, tg = ({NUMBER}) t/s", LoadStage.SERVING)
 def _progress(load: ModelLoad, found: Match) -> None:
     load.set("gen_tps", float(found[1]) or None)
 
 
-@rule("count", rf"(prompt )?eval count: ({INT}) token", Stage.SERVING)
+@rule("count", rf"(prompt )?eval count: ({INT}) token", LoadStage.SERVING)
 def _ollama_count(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     load.requests.expect("count", int(found[2]))
 
 
-@rule("duration", rf"(prompt eval|eval|load|total) duration: ({DURATION})", Stage.SERVING, own=False)
+@rule("duration", rf"(prompt eval|eval|load|total) duration: ({DURATION})", LoadStage.SERVING, own=False)
 def _ollama_duration(load: ModelLoad, found: Match) -> None:
     ms = 1000 * seconds_in(found[2])
     if found[1] == "load":
@@ -150,13 +150,13 @@ def _ollama_load(load: ModelLoad, seconds: float) -> None:
         load.activity.add_span(Span(load.scheduler.clock.turn(), load_s=seconds))
 
 
-@rule("rate", rf"(prompt )?eval rate: ({NUMBER}) tokens/s", Stage.SERVING)
+@rule("rate", rf"(prompt )?eval rate: ({NUMBER}) tokens/s", LoadStage.SERVING)
 def _ollama_rate(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     load.set("prompt_tps" if found[1] else "gen_tps", float(found[2]) or None)
 
 
-@rule("generate_timings server_timings", r"^(generate|server)_timings: ", Stage.SERVING)
+@rule("generate_timings server_timings", r"^(generate|server)_timings: ", LoadStage.SERVING)
 def _response(load: ModelLoad, found: Match) -> None:
     given = fields(found.string)
     if found[1] == "generate":

@@ -4,7 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 
-from perfdoctor.measure.pace import Speed
+from perfdoctor.measure.pace import Costs
 from perfdoctor.record.profile import Profile
 from perfdoctor.workloads.conversations import clients_of, opening
 
@@ -21,7 +21,7 @@ class Prices:
     tokens_by_stage: dict[str, int] = field(default_factory=dict)
     _costs: dict[str, tuple[float, float]] = field(default_factory=dict)  # by run: fixed, and for each token asked
 
-    def guess(self, name: str, alone: Speed) -> None:
+    def guess(self, name: str, alone: Costs) -> None:
         """From one request, as if the engine did one thing at a time and kept its cache."""
         first = opening(self.profile, 0, 0, 1)
         words = requests = tokens = latest = 0.0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from perfdoctor.measure.budget import Budget
 from perfdoctor.measure.fleet import Fleet
-from perfdoctor.measure.pace import Pace, Speed, pace_for
+from perfdoctor.measure.pace import Costs, Pace, pace_for
 from perfdoctor.measure.progress import Progress
 from perfdoctor.measure.slicer import FIRST_PROMPT, Slicer
 from perfdoctor.measure.visits.gpu_stretch import GpuStretches
@@ -15,7 +15,7 @@ from perfdoctor.record.errors import EngineError
 from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
 
-_UNKNOWN_SPEED = Speed(0.02, 0.1, 0.0)
+_UNKNOWN_SPEED = Costs(0.02, 0.1, 0.0)
 
 
 @dataclass
@@ -129,7 +129,7 @@ class Rig:
         pace = pace_for(known or [_UNKNOWN_SPEED], self.slicer.profile, self.seconds(stage), on_gpu)
         return Pace(pace.tokens, self.slicer.fresh_every or pace.fresh_every)
 
-    def speed(self, name: str) -> Speed:
+    def speed(self, name: str) -> Costs:
         return self.slicer.speeds.get(name, _UNKNOWN_SPEED)
 
     def show_rates(self, names: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.model import read_platform
 from perfdoctor.logs.rules.rule import DURATION, INT, NUMBER, Match, integer, rule, seconds_in
 from perfdoctor.record.facts import Timing
@@ -24,7 +24,7 @@ def _model_in(found: Match) -> str:
     return named[1].replace("\\\\", "\\") if named else ""
 
 
-@rule("config", r'msg="server config" env=|\bserver config env=', Stage.START)
+@rule("config", r'msg="server config" env=|\bserver config env=', LoadStage.START)
 def _config(load: ModelLoad, found: Match) -> None:
     load.hint("host_app", "ollama")
     given = dict(re.findall(rf"\b(OLLAMA_(?:{_VARIABLES})):([\w.-]{{1,30}})", found.string))
@@ -43,7 +43,7 @@ def _version(load: ModelLoad, found: Match) -> None:
     load.scheduler.restart()
 
 
-@rule("started", rf"llama(?: runner|-server) started in ({NUMBER}) seconds", Stage.CONTEXT)
+@rule("started", rf"llama(?: runner|-server) started in ({NUMBER}) seconds", LoadStage.CONTEXT)
 def _started(load: ModelLoad, found: Match) -> None:
     load.set("load_ms", round(float(found[1]) * 1000, 2))
     load.scheduler.manages = True

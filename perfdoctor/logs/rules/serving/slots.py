@@ -1,6 +1,6 @@
 """llama-server's slots, in the wording since September 2024 and in the older one that ik_llama.cpp keeps."""
 
-from perfdoctor.logs.model_load import ModelLoad, Stage
+from perfdoctor.logs.model_load import LoadStage, ModelLoad
 from perfdoctor.logs.rules.rule import INT, NUMBER, Match, fields, integer, rule
 from perfdoctor.record.events import count_cut
 from perfdoctor.settings.dialects.ollama import runs_llama_server
@@ -53,7 +53,7 @@ def _defer(load: ModelLoad, found: Match) -> None:
         load.slots.defer(found[1])
 
 
-@rule("new", rf"(?:{_TASK} )?new prompt, .{{0,60}}?(?:n_prompt_tokens|task\.n_tokens) = ({INT})", Stage.SERVING)
+@rule("new", rf"(?:{_TASK} )?new prompt, .{{0,60}}?(?:n_prompt_tokens|task\.n_tokens) = ({INT})", LoadStage.SERVING)
 def _new_prompt(load: ModelLoad, found: Match) -> None:
     load.requests.task = found[2] or ""
     load.requests.expect(load.requests.task, int(found[3]))
@@ -87,7 +87,7 @@ def _writing(load: ModelLoad, found: Match) -> None:
         turn.written = int(found[1]), float(found[2])
 
 
-@rule("cache", rf"^slot \d{{1,4}} : in cache: ({INT}) tokens \| to process: ({INT}) tokens", Stage.SERVING)
+@rule("cache", rf"^slot \d{{1,4}} : in cache: ({INT}) tokens \| to process: ({INT}) tokens", LoadStage.SERVING)
 def _prompt_in_2023(load: ModelLoad, found: Match) -> None:
     load.slots.turn("", str(load.scheduler.clock.turn())).whole = int(found[1]) + int(found[2])
 
