@@ -45,6 +45,11 @@ def _rounds(profile: Profile, lengths: list[int]) -> str:
 def caveats(recording: Recording, result: Result) -> Iterator[str]:
     if recording.kind in ("compare", "gate") and not recording.finished:
         yield "The measurement was cut short; these figures come from what it had recorded."
+    if (asked := recording.asked_profile) and (used := recording.profile):
+        yield (
+            f"To fit the time, prompts were cut from {asked.prompt_tokens:,} to {used.prompt_tokens:,} tokens and "
+            f"answers from {asked.gen_tokens} to {used.gen_tokens}. A larger --budget keeps them whole."
+        )
     yield from _unequal_work(recording)
     yield from _of_rounds(recording)
     for run in result.runs:

@@ -170,7 +170,7 @@ def _why_not_fixed(recording: Recording, experiment: Experiment) -> str | None:
     if experiment.state != "measured":
         return experiment.reason or "not reached"
     proof = judge_gain(recording, experiment)
-    if proof.makes_room:
+    if proof.is_counted:
         return None
     if not any(effect.metric in SPEED and effect.low for effect in proof.effects):
         return "the measurement was cut short"

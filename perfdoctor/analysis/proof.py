@@ -1,19 +1,22 @@
 """What an experiment's slices prove."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Literal
 
-from perfdoctor.analysis.figures.ratios import contrast, level
+from perfdoctor.analysis.figures.ratios import Contrast, contrast, level
+from perfdoctor.analysis.rounds.one_round import cost_of, tokens_read
 from perfdoctor.record.finding import Effect
 from perfdoctor.record.recording import OF_ROUNDS, Experiment, Metric, Recording
+from perfdoctor.stats.decision import ALPHA, Question, decide_one
 
 # The least gain that is worth a user's attention.
 MATTERS: dict[Metric, float] = {"gen_tps": 1.03, "ttft_ms": 1.10, "peak_memory_mib": 1.10}
 SPEED: tuple[Metric, ...] = ("gen_tps", "ttft_ms")
-ALPHA = 0.05
 TOO_WIDE = "the interval is still too wide to tell"
 _MOST_LOOKS = 1000
+_FEWER_READ = 0.3
 _WORTH_A_TRADE, _KEPT_TOTAL = 1.5, 0.8
 
 
@@ -29,6 +32,7 @@ class Proof:
     reason: str | None = None
     is_trade: bool = False  # among several clients, a much sooner first token for slower later ones
     makes_room: bool = False  # prompts that were cut now fit, whatever that does to the speed
+    is_counted: bool = False  # it rests on counts of prompts or tokens, which need no interval
 
     def gain(self, metric: Metric) -> float:
         return next((effect.as_gain().ratio for effect in self.effects if effect.metric == metric), 1.0)
@@ -48,18 +52,18 @@ def judge(recording: Recording, experiment: Experiment, stand_in: bool = False) 
 
 def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
     proof = Proof(reason=TOO_WIDE)
-    unbounded = []
+    may_gain = False
     for metric, matters in MATTERS.items():
-        if not (effect := effect_on(recording, experiment.trial, experiment.control, experiment.stage, metric)):
+        if not (found := contrast(recording, experiment.trial, experiment.control, metric, experiment.stage)):
             continue
-        proof.effects.append(effect)
-        gain = effect.as_gain()
-        if gain.ratio >= matters and _surely_gains(recording, experiment, metric):
+        proof.effects.append(_effect_in(found))
+        question = Question("gain", matters, tolerance=matters, alpha=_shared_alpha(experiment))
+        decision = decide_one(partial(found.gain, sequential=True, few_loads=True), question)
+        if decision == "faster":
             proof.gains.append(metric)
-        elif gain.high and gain.high < 1 and gain.ratio <= 1 / matters:
+        elif decision == "slower":
             proof.losses.append(metric)
-        if metric in SPEED and not (gain.high and gain.high < matters):
-            unbounded.append(metric)
+        may_gain |= metric in SPEED and decision in ("faster", "open")
     # Memory is judged and shown, but a change that only saves memory has not explained any slowness.
     gained, lost = set(proof.gains) & set(SPEED), set(proof.losses) & set(SPEED)
     counted = [metric for metric in SPEED if metric in gained or lost or proof.gain(metric) < 0.9]
@@ -67,11 +71,17 @@ def judge_gain(recording: Recording, experiment: Experiment) -> Proof:
     if recording.profile and recording.profile.is_concurrent:
         _weigh_the_trade(recording, experiment, proof)
     if cut := _cuts_mended(recording, experiment):
-        proof.outcome, proof.saved, proof.makes_room = "confirmed", max(proof.saved, 0.5), True
+        proof.outcome, proof.saved = "confirmed", max(proof.saved, 0.5)
+        proof.makes_room = proof.is_counted = True
         proof.reason = f"{cut} prompts were cut or refused without the change, and none with it."
     elif gained and proof.saved > 0:
         proof.outcome, proof.reason = "confirmed", None
-    elif not unbounded and any(effect.metric == "gen_tps" for effect in proof.effects):
+    elif fewer := _reading_saved(recording, experiment, proof):
+        proof.outcome, proof.is_counted = "confirmed", True
+        proof.gains.append("ttft_ms")
+        proof.saved = share_saved(recording, experiment, {metric: proof.gain(metric) for metric in SPEED})
+        proof.reason = f"With the change, every round read at least {fewer:.0%} fewer prompt tokens, and began sooner."
+    elif not may_gain and any(effect.metric == "gen_tps" for effect in proof.effects):
         proof.outcome, proof.reason = "ruled-out", None
     elif lost and proof.saved < 1 - MATTERS["gen_tps"]:
         proof.outcome, proof.reason = "backfired", "the change that was tried makes a whole answer slower"
@@ -96,6 +106,28 @@ def _cuts_mended(recording: Recording, experiment: Experiment) -> int:
     return sum(before) if sum(before) > 1 and len(after) > 1 and not any(after) else 0
 
 
+def _reading_saved(recording: Recording, experiment: Experiment, proof: Proof) -> float:
+    """Return the least share of its prompt tokens that a round no longer reads, or 0 if that proves nothing.
+
+    What a cache saves is the same in every round, so two pairs of rounds show it where timing would need five.
+    """
+    sides = (recording.slices_of(name, experiment.stage) for name in (experiment.control, experiment.trial))
+    before, after = ({piece.block: piece.round for piece in side if piece.round} for side in sides)
+    shares = []
+    for block in before.keys() & after.keys():
+        rounds = before[block], after[block]
+        if any(each.answer.cached_tokens is None or each.answer.cut for requests in rounds for each in requests):
+            return 0.0
+        read_before, read_after = (sum(tokens_read(each.answer) for each in requests) for requests in rounds)
+        wait_before, wait_after = (cost_of(requests, "ttft_ms") or 0.0 for requests in rounds)
+        is_sooner = wait_before >= MATTERS["ttft_ms"] * wait_after > 0
+        shares.append(1 - read_after / read_before if read_before and is_sooner else 0.0)
+    if len(shares) < 2 or min(shares) < _FEWER_READ:
+        return 0.0
+    is_a_gain = share_saved(recording, experiment, {metric: proof.gain(metric) for metric in SPEED}) > 0
+    return min(shares) if is_a_gain else 0.0
+
+
 def share_saved(recording: Recording, experiment: Experiment, gains: dict[Metric, float]) -> float:
     if not gains:
         return 0.0
@@ -110,12 +142,6 @@ def share_saved(recording: Recording, experiment: Experiment, gains: dict[Metric
 def _shared_alpha(experiment: Experiment) -> float:
     """Split over every suspect and metric tried, so that trying many confirms none by luck."""
     return ALPHA / (len(SPEED) * max(1, min(experiment.looks, _MOST_LOOKS)))
-
-
-def _surely_gains(recording: Recording, experiment: Experiment, metric: Metric) -> bool:
-    alpha = _shared_alpha(experiment)
-    effect = effect_on(recording, experiment.trial, experiment.control, experiment.stage, metric, alpha)
-    return effect is not None and (effect.as_gain().low or 0.0) > 1
 
 
 def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
@@ -139,7 +165,10 @@ def _gap_closes(recording: Recording, experiment: Experiment) -> Proof:
 def effect_on(
     recording: Recording, run: str, against: str, stage: str | None, metric: Metric, alpha: float = ALPHA
 ) -> Effect | None:
-    if not (found := contrast(recording, run, against, metric, stage)):
-        return None
+    found = contrast(recording, run, against, metric, stage)
+    return _effect_in(found, alpha) if found else None
+
+
+def _effect_in(found: Contrast, alpha: float = ALPHA) -> Effect:
     interval = found.interval(alpha, sequential=True, few_loads=True)
-    return Effect(metric, interval.ratio, interval.low, interval.high)
+    return Effect(found.metric, interval.ratio, interval.low, interval.high)

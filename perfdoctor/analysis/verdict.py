@@ -1,15 +1,17 @@
 """The sentence that comes first, for a measurement, a watch or a check."""
 
 from perfdoctor.analysis.account import BYTES, DEPTH, explained, gap_share
+from perfdoctor.analysis.figures.ratios import gain_in
 from perfdoctor.analysis.opening import where_it_went
 from perfdoctor.analysis.outcomes import best_command, members, proof_of
-from perfdoctor.analysis.proof import SPEED
+from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Comparison, Result, RunSummary
 from perfdoctor.record.wait import spoken
+from perfdoctor.stats.decision import Question, decide_one
 
 _COUNTS = {1: "One change", 2: "Two changes", 3: "Three changes"}
 # Traffic cannot be repeated at will, so a gap this wide is told even before its interval is narrow.
@@ -17,10 +19,9 @@ _PLAIN_GAP = 0.7
 
 
 def is_slower(comparison: Comparison) -> bool:
-    """Measurably, and by enough to matter."""
-    if comparison.metric == "ttft_ms":
-        return comparison.low is not None and comparison.low > 1 and comparison.ratio >= 1.10
-    return comparison.high is not None and comparison.high < 1 and comparison.ratio <= 1 / 1.03
+    """Return whether the run is measurably slower than the other, and by enough to matter."""
+    question = Question(matters=MATTERS.get(comparison.metric, MATTERS["gen_tps"]))
+    return decide_one(lambda _: gain_in(comparison), question) == "slower"
 
 
 def weighs_alike(lesser: float, greater: float) -> bool:

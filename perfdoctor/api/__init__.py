@@ -7,8 +7,8 @@ from perfdoctor.api.gating import gate
 from perfdoctor.api.listing import recordings
 from perfdoctor.api.planning import plan
 from perfdoctor.api.reporting import Report, report
-from perfdoctor.api.results import CheckResult, GateResult, PlanResult, Result
-from perfdoctor.api.tuning import Interrupted, tune
+from perfdoctor.api.results import CheckResult, GateResult, Interrupted, PlanResult, Result
+from perfdoctor.api.tuning import tune
 from perfdoctor.api.watching import watch
 from perfdoctor.record.errors import EngineError, UserError
 

@@ -1,7 +1,6 @@
 """api.compare"""
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from perfdoctor.api.arguments import PathLike
 from perfdoctor.api.boundary import own_errors, warnings_shown
 from perfdoctor.api.diagnosing import finished
 from perfdoctor.api.inputs import located
-from perfdoctor.api.results import Result
+from perfdoctor.api.results import Interrupted, Result
 from perfdoctor.record.errors import UserError
 
 
@@ -56,7 +55,8 @@ def compare(
 
     Several models, several depths, or `vary` as in {"threads": [2, 4]}, make a sweep with one run a combination.
 
-    A run that fails has its status and reason in the result. Raises UserError or EngineError if the job cannot start.
+    A run that fails has its status and reason in the result. Raises UserError or EngineError if the job cannot start,
+    and Interrupted on Ctrl-C.
     """
     from perfdoctor.compare.course import run_comparison
     from perfdoctor.compare.planning import ServerDetails, plan_for
@@ -64,6 +64,7 @@ def compare(
     from perfdoctor.compare.sweeps import check_budget
     from perfdoctor.compare.variations import depths_in
     from perfdoctor.measure.job import Job
+    from perfdoctor.measure.progress import Progress
 
     with own_errors(), warnings_shown(progress):
         sizes = {"threads": threads, "gpu_layers": gpu_layers, "ctx_size": ctx_size}
@@ -104,7 +105,8 @@ def compare(
         one_at_a_time = None if one_at_a_time is None else given.switch("one_at_a_time", one_at_a_time)
         resumed = None if resume is None else Path(located(given.text("resume", resume)))
 
-        plan, asked = plan_for(asked, servers, given.path("out", out), resumed)
+        with Progress(not progress, step="Looking at the engines"):
+            plan, asked = plan_for(asked, servers, given.path("out", out), resumed)
         plan.budget, plan.one_at_a_time, plan.seed, plan.quiet = budget, one_at_a_time, seed, not progress
         plan.evict = given.switch("evict", evict)
         plan.invocation = invocation or given.command_line(
@@ -142,9 +144,9 @@ def compare(
                 remember(job.folder, job.recording, asked)
                 run_comparison(job, Path(asked.llama_cpp) if asked.llama_cpp else None, experiments, early_stop)
         except KeyboardInterrupt:
-            again = shlex.join(["perfdoctor", "diagnose", str(job.folder)])
-            job.progress.say(f"Interrupted. See what was measured with: {again}")
-            raise
+            if not job.recording.runs:
+                raise
+            raise Interrupted(finished(job.folder)) from None
         return finished(job.folder)
 
 

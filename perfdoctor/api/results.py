@@ -84,6 +84,14 @@ class Result:
         return plain(f"{heading}{''.join(tables)}</div>")
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `compare` or `tune`. `result` holds the answer so far, and can be given to `resume`."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
 class CheckResult(Result):
     """Its `to_dict()` also describes the machine, the model and each engine's build."""
 

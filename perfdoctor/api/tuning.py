@@ -9,15 +9,7 @@ from perfdoctor.api.arguments import PathLike
 from perfdoctor.api.boundary import own_errors, warnings_shown
 from perfdoctor.api.diagnosing import finished
 from perfdoctor.api.inputs import located
-from perfdoctor.api.results import Result
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `tune`. `result` holds the best line so far, and can be given to `resume`."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__()
-        self.result = result
+from perfdoctor.api.results import Interrupted, Result
 
 
 def tune(

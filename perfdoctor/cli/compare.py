@@ -54,44 +54,50 @@ def compare(
     from perfdoctor import api
     from perfdoctor.measure.progress import Progress
 
-    compared = api.compare(
-        model,
-        run,
-        names=name,
-        llama_cpp=llama_cpp,
-        python=python,
-        threads=threads,
-        gpu_layers=gpu_layers,
-        ctx_size=ctx_size,
-        batch_size=batch_size,
-        ubatch_size=ubatch_size,
-        flash_attn=flash_attn,
-        pids=pid,
-        logs=log,
-        configs=config,
-        api_key=api_key,
-        profile=profile,
-        depth=depth,
-        vary=vary,
-        clients=clients,
-        turns=turns,
-        budget=budget,
-        early_stop=not no_early_stop,
-        experiments=not no_experiments,
-        one_at_a_time=one_at_a_time,
-        evict=evict,
-        seed=seed,
-        out=out,
-        resume=resume,
-        progress=True,
-        invocation=invocation(),
-    )
+    interrupted = False
+    try:
+        compared = api.compare(
+            model,
+            run,
+            names=name,
+            llama_cpp=llama_cpp,
+            python=python,
+            threads=threads,
+            gpu_layers=gpu_layers,
+            ctx_size=ctx_size,
+            batch_size=batch_size,
+            ubatch_size=ubatch_size,
+            flash_attn=flash_attn,
+            pids=pid,
+            logs=log,
+            configs=config,
+            api_key=api_key,
+            profile=profile,
+            depth=depth,
+            vary=vary,
+            clients=clients,
+            turns=turns,
+            budget=budget,
+            early_stop=not no_early_stop,
+            experiments=not no_experiments,
+            one_at_a_time=one_at_a_time,
+            evict=evict,
+            seed=seed,
+            out=out,
+            resume=resume,
+            progress=True,
+            invocation=invocation(),
+        )
+    except api.Interrupted as interruption:
+        compared, interrupted = interruption.result, True
     result, folder = compared._result, out or compared.folder
-    say = Progress(lambda: 0.0, quiet=False).say
+    say = Progress().say
     show(result, json_output, verbose)
     say(f"Recording: {folder}")
-    if result.left_out or any(finding.open_reason and finding.effects for finding in result.findings):
+    if interrupted or result.left_out or any(finding.open_reason and finding.effects for finding in result.findings):
         say(f"Go on with: perfdoctor compare --resume {shlex.quote(str(folder))}")
+    if interrupted:
+        raise typer.Exit(130)
     if not any(summary.gen_tps for summary in result.runs):
         raise UserError("No run could be measured. The reason stands beside each run.")
     raise typer.Exit(exit_code(result, fail_on))

@@ -85,7 +85,7 @@ def tune(
     except api.Interrupted as interruption:
         tuned, interrupted = interruption.result, True
     result, folder = tuned._result, out or tuned.folder
-    say = Progress(lambda: 0.0, quiet=False).say
+    say = Progress().say
     show(result, json_output, verbose)
     say(f"Recording: {folder}")
     if interrupted or (result.tuning and has_more_to_do(result.tuning)):

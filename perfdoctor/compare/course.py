@@ -5,26 +5,33 @@ from collections.abc import Callable
 from pathlib import Path
 
 from perfdoctor.analysis.diagnosis import suspects
-from perfdoctor.analysis.figures.ratios import compare_runs, level
+from perfdoctor.analysis.figures.ratios import contrast, level
 from perfdoctor.analysis.figures.summary import summarise
+from perfdoctor.analysis.proof import MATTERS
+from perfdoctor.compare.commentary import Commentary
 from perfdoctor.engines.adapters.bench import bench
 from perfdoctor.engines.discovery.find import find_bench
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
 from perfdoctor.measure.job import Job
+from perfdoctor.measure.looks import LEAST_BLOCKS
 from perfdoctor.measure.rounds.pricing import LEAST_ROUNDS
 from perfdoctor.probes.memory.bandwidth import add_bandwidth
 from perfdoctor.probes.memory.pages import cached_share
 from perfdoctor.proof.prover import Prover
-from perfdoctor.proof.trials import LEAST_BLOCKS, Trials
+from perfdoctor.proof.trials import Trials
 from perfdoctor.record.earlier import earlier_rates
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.finding import Finding
-from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
 from perfdoctor.settings.edit import model_of
+from perfdoctor.stats.decision import Question, Side, decide
+from perfdoctor.workloads.profiles import load_profile
 
 _SHARE_BEFORE_EXPERIMENTS = 0.3
-_SMALL_GAP = 1.1
+_MARGIN = 1.2  # on the time that the first loads predict
+# Whether there is a gap; and whether every gap is known so well that a few more percent would change nothing.
+_IS_THERE_A_GAP = Question(tolerance=1.12)
+_HOW_LARGE = Question(matters=MATTERS["gen_tps"], tolerance=1.05, alpha=0.01, precision=1.15)
 _PROFILE_SECONDS = 3.0
 _BENCH_TOKENS = 32
 # Python is worth profiling once this share of a token's time passes outside llama.cpp's own timer.
@@ -36,18 +43,27 @@ def run_comparison(job: Job, llama_cpp: Path | None, experiments: bool, early_st
     _prepare(job, names)
     # A sweep over settings is itself the experiment.
     experiments = experiments and not any(run.varied for run in job.recording.runs)
+    commentary = Commentary(job)
+    job.on_load, job.on_slice = commentary.after_load, commentary.after_slice
+    commentary.before_any_load()
+    proves = experiments and not job.plan.swept
+    if proves:
+        job.seconds_needed = lambda: _seconds_needed(job)
+    if _may_fit_work(job):
+        job.fit_work_to_time()
     waiting: list[Finding] | None = None
 
     def precise_enough() -> bool:
         """While suspects wait, the time is better spent on them than on narrowing a gap that is already plain."""
         nonlocal waiting
-        waiting = _announce_suspects(job) if waiting is None else waiting
+        waiting = commentary.tell_suspects() if waiting is None else waiting
         hurried = experiments and any(finding.changes for finding in waiting)
         return early_stop and (_is_precise(job, names) or (hurried and not _is_undecided(job, names)))
 
-    seconds = job.remaining() * _SHARE_BEFORE_EXPERIMENTS if experiments and not job.plan.swept else None
     if not (experiments and _only_proofs_are_owed(job, names)):
-        job.measure(names, until=precise_enough, seconds=seconds)
+        with job.budget.keep_back(lambda: _for_experiments(job) if proves else 0.0):
+            job.measure(names, until=precise_enough)
+    commentary.tell_suspects()
     if not experiments:
         return
     if _is_undecided(job, names) and not any(finding.changes for finding in suspects(job.recording)):
@@ -70,6 +86,30 @@ def run_comparison(job: Job, llama_cpp: Path | None, experiments: bool, early_st
 
     if not is_enough():
         _measure_more(job, names, is_enough, job.remaining())
+
+
+def _seconds_needed(job: Job) -> float:
+    """Return the time for every run's rate and for one proof."""
+    needs = job.needs()
+    repeats_prompts = any(call.steady_tokens for call in job.plan.profile.calls)
+    return _MARGIN * (needs.rates() + needs.proof(is_counted=repeats_prompts))
+
+
+def _for_experiments(job: Job) -> float:
+    budget = job.budget
+    for_rates = job.needs().rates() if job.slicer.speeds and not budget.given else 0.0
+    return budget.seconds - max(_SHARE_BEFORE_EXPERIMENTS * budget.seconds, for_rates)
+
+
+def _may_fit_work(job: Job) -> bool:
+    """Lengths that the user chose are kept, and so are those that a recording has begun with."""
+    plan, profile = job.plan, job.plan.profile
+    if plan.swept or plan.resumed:
+        return False
+    if profile.calls:
+        # Such a model reads a prompt again only once it is longer than the window.
+        return not (job.recording.model and job.recording.model.sliding_window)
+    return profile == load_profile("quick")
 
 
 def _measure_more(job: Job, names: list[str], until: Callable[[], bool], seconds: float) -> None:
@@ -100,40 +140,23 @@ def _only_proofs_are_owed(job: Job, names: list[str]) -> bool:
     return owed and measured and job.schedule.load_seconds(names) > SLOW_LOAD_SECONDS * len(names)
 
 
-def _announce_suspects(job: Job) -> list[Finding]:
-    if likely := [finding for finding in suspects(job.recording) if finding.status == "likely"]:
-        job.progress.say(f"Suspects so far: {', '.join(dict.fromkeys(finding.cause for finding in likely))}")
-    return likely
-
-
 def _is_precise(job: Job, names: list[str]) -> bool:
-    """Every rate is known to a few percent, or a gap is so plain that a few more percent would change nothing."""
     blocks = max((len(job.recording.slices_of(name)) for name in names), default=0)
     least = LEAST_ROUNDS + 1 if job.plan.profile.in_rounds else LEAST_BLOCKS
-    if blocks < least:
-        return False
-    if gaps := _gaps(job, names):
-        widths = [
-            gap.high / gap.low / (1.25 if gap.high < 0.85 else 1.06) for gap in gaps if gap and gap.low and gap.high
-        ]
-        return len(widths) == len(gaps) and max(widths) <= 1
-    return True
+    return blocks >= least and "open" not in decide(_against_the_fastest(job, names), _HOW_LARGE)
 
 
 def _is_undecided(job: Job, names: list[str]) -> bool:
-    """Whether some gap is neither plain, nor known to be small."""
-    gaps = _gaps(job, names)
-    return any(
-        not gap or not gap.low or not gap.high or (gap.low < 1 < gap.high and gap.high / gap.low > _SMALL_GAP**2)
-        for gap in gaps
-    )
+    """Return whether some gap is neither plain, nor known to be small."""
+    return "open" in decide(_against_the_fastest(job, names), _IS_THERE_A_GAP)
 
 
-def _gaps(job: Job, names: list[str]) -> list[Comparison | None]:
+def _against_the_fastest(job: Job, names: list[str]) -> list[Side]:
     speeds = job.slicer.speeds
     alive = [name for name in names if job.recording.run(name).status == "ok" and name in speeds]
     fastest = min(alive, key=lambda name: speeds[name].token_seconds, default="")
-    return [compare_runs(job.recording, name, fastest, "gen_tps") for name in alive if name != fastest]
+    gaps = (contrast(job.recording, name, fastest, "gen_tps") for name in alive if name != fastest)
+    return [gap.gain if gap else lambda _: None for gap in gaps]
 
 
 def _profile_python(job: Job, name: str) -> None:

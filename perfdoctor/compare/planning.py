@@ -53,6 +53,7 @@ def plan_for(
     plan = swept(for_its_task(plan), arguments)
     if earlier:
         check_same_workload(earlier, plan.profile, resume)
+        plan.profile = earlier.profile if earlier.asked_profile and earlier.profile else plan.profile
         plan.commands = joined(earlier, plan.commands, arguments.names)
     return plan, arguments
 

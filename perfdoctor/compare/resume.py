@@ -69,7 +69,9 @@ def with_workload_of(before: Arguments | None, now: Arguments) -> Arguments:
 
 
 def check_same_workload(earlier: Recording, profile: Profile, folder: Path | None) -> None:
-    if (was := earlier.profile) and replace(was, description="") != replace(profile, description=""):
+    if (was := earlier.asked_profile or earlier.profile) and replace(was, description="") != replace(
+        profile, description=""
+    ):
         flags = f"--profile {was.name} --depth {was.depth}"
         flags += f" --clients {was.clients} --turns {was.turns}" * (was.clients * was.turns > 1)
         raise UserError(f"{folder} was measured with {flags}. Give the same, unedited, or leave out --resume.")

@@ -1,13 +1,15 @@
 """One metric against its tolerance."""
 
 import math
+from dataclasses import replace
 
-from perfdoctor.analysis.figures.ratios import MEMORY_NOISE, Contrast, contrast
+from perfdoctor.analysis.figures.ratios import MEMORY_NOISE, Contrast, contrast, gain_in
 from perfdoctor.gate.rules import Rules
 from perfdoctor.record.gate import BASELINE, CANDIDATE, Check
 from perfdoctor.record.recording import RATES, Metric, Recording
 from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
+from perfdoctor.stats.decision import Gain, Question, decide_one
 
 # The chance of a regression when nothing got worse, over every metric and every look.
 FALSE_ALARMS = 0.01
@@ -42,13 +44,16 @@ def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool
 
     allowed = abs(math.log(limit))
     least, loss, most = _losses(shown)
-    surely = _losses(found.interval(strict_alpha, not final, rules.drift))[0]
-    if not found.paired:
+
+    def candidate(alpha: float) -> Gain:
         # Drift excuses a slowdown. Held against a pass as well, it would let nothing pass.
-        most = _losses(found.interval(0.05, not final, 0.0))[2]
-    if least > allowed and surely > 0:
+        return replace(found.gain(alpha, not final, rules.drift), low=found.gain(alpha, not final, 0.0).low)
+
+    factor = math.exp(allowed)
+    decision = decide_one(candidate, Question("loss", beyond=factor, tolerance=factor, alpha=strict_alpha))
+    if decision == "slower":
         check.outcome = "regression"
-    elif most <= allowed and (final or not timed or shown.pairs >= _pairs_to_pass_early(recording)):
+    elif decision != "open" and (final or not timed or shown.pairs >= _pairs_to_pass_early(recording)):
         check.outcome = "passed"
     elif not found.paired:
         check.detail = "the machine's drift since the recording could explain it; measure both sides in one job"
@@ -62,6 +67,7 @@ def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool
         # An estimate with a wide interval is near the limit by chance, and will move.
         times = margin / max(distance, min(margin / 2, allowed), _FINEST)
         if loss > allowed:
+            surely = _losses(found.interval(strict_alpha, not final, rules.drift))[0]
             times = max(times, (loss - surely) / max(loss, _FINEST))
         check.settle_seconds = _HEADROOM * seconds * max(times, 1.0) ** 2
     return check
@@ -73,7 +79,8 @@ def check_floor(recording: Recording, floor: float, final: bool, seconds: float)
     if found is None:
         return Check("min-ratio", "error" if final else "inconclusive", "generation could not be timed", limit=floor)
     shown = found.interval(0.05, not final)
-    clear = shown.low is not None and shown.high is not None and not shown.low <= floor <= shown.high
+    over_floor = gain_in(shown).over(floor)
+    clear = decide_one(lambda _: over_floor, Question()) != "open"
     if not final and (not clear or _too_soon(recording, found, seconds)):
         return Check("min-ratio", "inconclusive", comparison=shown, limit=floor)
     return Check("min-ratio", "passed" if shown.ratio >= floor else "regression", comparison=shown, limit=floor)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from perfdoctor.engines.engine import Engine, OnPhase, Request
 from perfdoctor.engines.open import open_engine
+from perfdoctor.measure.budget import Budget
 from perfdoctor.measure.progress import Progress
 from perfdoctor.measure.rounds.playing import Round
 from perfdoctor.measure.sharing import as_started, one_process_serves
@@ -30,7 +31,13 @@ _TRIES_IF_BUSY, _LEAST_WAIT, _LONGEST_WAIT = 6, 2.0, 60.0
 
 class Fleet:
     def __init__(
-        self, recording: Recording, sampler: Sampler, progress: Progress, clock: Callable[[], float], pauses: Pauses
+        self,
+        recording: Recording,
+        sampler: Sampler,
+        progress: Progress,
+        budget: Budget,
+        clock: Callable[[], float],
+        pauses: Pauses,
     ) -> None:
         self.commands: dict[str, Command] = {}
         self.command_for: Callable[[str], Command] = self.commands.__getitem__  # what is started for a run
@@ -39,6 +46,7 @@ class Fleet:
         self._recording = recording
         self._sampler = sampler
         self._progress = progress
+        self._budget = budget
         self.clock, self.pauses = clock, pauses
         self._earlier: dict[str, Facts] = {}
         self._process: dict[str, int] = {}
@@ -91,7 +99,7 @@ class Fleet:
             except Busy as busy:
                 self.run(name).turned_away += 1
                 wait = 0.25 * 2**attempt if busy.retry_after is None else busy.retry_after
-                if (waited := waited + wait) > min(_LONGEST_WAIT, max(self._progress.remaining(), _LEAST_WAIT)):
+                if (waited := waited + wait) > min(_LONGEST_WAIT, max(self._budget.remaining(), _LEAST_WAIT)):
                     raise
                 self._progress.detail(f"{name} is busy: waiting {wait:.0f} s")
                 time.sleep(wait)

@@ -8,26 +8,31 @@ from pathlib import Path
 from types import TracebackType
 
 from perfdoctor.engines.ollama.visit import OllamaVisit
-from perfdoctor.measure.budget import DEFAULT_BUDGET, Budget
+from perfdoctor.measure.budget import DEFAULT_BUDGET, OVERRUN, SLOW_LOAD_SECONDS, Budget, rounded_up
+from perfdoctor.measure.fitting import fitted, probe_for
 from perfdoctor.measure.fleet import Fleet
 from perfdoctor.measure.lengths import Lengths
+from perfdoctor.measure.needs import Needs
 from perfdoctor.measure.neighbours import Neighbours
+from perfdoctor.measure.pace import LEAST_TOKENS, LONGEST_SLICE_OF_A_GATE
 from perfdoctor.measure.plan import Plan
 from perfdoctor.measure.progress import Progress
 from perfdoctor.measure.room import is_short_of_memory
 from perfdoctor.measure.schedule import Schedule
 from perfdoctor.measure.slicer import Slicer
 from perfdoctor.measure.visits.gpu_stretch import GpuStretches
-from perfdoctor.measure.visits.stage import Rig, Stage
+from perfdoctor.measure.visits.stage import EXPERIMENT, SURVEY, Rig, Stage
 from perfdoctor.probes.host import read_host
 from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.probes.pauses import Pauses
 from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.model import Model
-from perfdoctor.record.recording import Recording
+from perfdoctor.record.profile import Profile
+from perfdoctor.record.recording import Recording, Slice
 from perfdoctor.record.store import Writer, new_folder, remember_latest
 from perfdoctor.settings.edit import model_of
+from perfdoctor.workloads.conversations import of_first_request
 
 _PAUSE_NOTE = "The job was suspended for a while. What was being timed then was timed again."
 _NEIGHBOUR_NOTE = "Another perfdoctor was measuring on this machine at the same time, so both were slowed."
@@ -40,6 +45,11 @@ class Job:
         owed = [e.cost_seconds or 0.0 for e in plan.resumed.experiments if e.state == "pending"] if plan.resumed else []
         self._pauses = Pauses()
         self.budget = Budget(plan.budget or DEFAULT_BUDGET + 3 * sum(owed), bool(plan.budget), self._spent)
+        # What a budget that the user did not give must hold. Each kind of job may set its own.
+        self.seconds_needed: Callable[[], float] = lambda: DEFAULT_BUDGET / 2 + self.needs().two_visits()
+        self.on_load: Callable[[], None] = lambda: None
+        self.on_slice: Callable[[], None] = lambda: None
+        self._least_budget = self.budget.seconds
         self.recording = plan.resumed or Recording(
             plan.kind,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -51,7 +61,7 @@ class Job:
         self._models = _models(plan)
         self.recording.model = next(iter(self._models.values()), self.recording.model)
         self.recording.host = self.recording.host or read_host()
-        self.progress = Progress(self.remaining, plan.quiet)
+        self.progress = Progress(plan.quiet, self.budget, "Starting")
         self._ollama = OllamaVisit(plan, self.recording, self.progress.say)
         self.folder: Path = plan.out or new_folder()
         ends = [piece.at + max(piece.answer.times, default=0.0) for piece in self.recording.slices]
@@ -64,16 +74,18 @@ class Job:
             self._writer = Writer(self.folder, self.recording)
             exits.callback(self._writer.close)
             exits.callback(self._writer.save)
-            exits.callback(self.progress.close)
+            exits.enter_context(self.progress)
             self._neighbours = exits.enter_context(Neighbours())
             self._sampler = sampler = exits.enter_context(Sampler(self.clock, self._writer.add_sample))
-            self.fleet = Fleet(self.recording, sampler, self.progress, self.clock, self._pauses)
+            self.fleet = Fleet(self.recording, sampler, self.progress, self.budget, self.clock, self._pauses)
             self.fleet.command_for = lambda name: self._ollama.command_for(name, self.fleet.commands)
             exits.callback(self._ollama.restore)
             exits.callback(self.fleet.stop_all)
             self.lengths = Lengths(self.recording, self.fleet)
             seed = self.recording.seed
-            self.slicer = Slicer(self.fleet, self.plan.profile, seed, self.lengths, self._writer.add_slice)
+            self.slicer = Slicer(self.fleet, self.plan.profile, seed, self.lengths, self._add_slice)
+            if self.plan.kind == "gate":
+                self.slicer.longest_slice = LONGEST_SLICE_OF_A_GATE
             self.slicer.recall(self.recording.slices)
             self._stretches = GpuStretches(self.recording, self.fleet, self.slicer, sampler, self.budget)
             rig = Rig(self.recording, self.fleet, self.slicer, self._stretches, self.budget, self.progress)
@@ -124,17 +136,16 @@ class Job:
     ) -> None:
         """Interleave slices of these runs until `until()` or the time is up. One block is always measured.
 
-        `before_load` prepares the machine for one run, so with it the runs are loaded one at a time.
+        Without `seconds`, it has all the time that is not kept back. `before_load` prepares the machine for one run,
+        so with it the runs are loaded one at a time.
         """
         self._ollama.together = names
-        held_back = 0.0 if seconds is None else max(0.0, self.remaining() - seconds)
-        # The GPU's stretches time nothing, so they are not taken out of this stage's share.
-        stretched = self._stretches.seconds
-        for_a_proof = self.budget.for_a_proof
+        began, stretched = self.budget.spent(), self._stretches.seconds
 
         def remaining() -> float:
-            grown = self.budget.for_a_proof - for_a_proof
-            return self.remaining() - grown - max(0.0, held_back - self._stretches.seconds + stretched)
+            share = self.budget.spare() if seconds is None else began + seconds - self.budget.spent()
+            # The GPU's stretches time nothing, so they are not taken out of this stage's share.
+            return min(share + self._stretches.seconds - stretched, self.remaining())
 
         if stage == "compare":
             self.progress.step(f"Measuring {', '.join(names)}")
@@ -143,6 +154,7 @@ class Job:
         self.schedule.run(
             Stage(
                 stage,
+                SURVEY if stage == "compare" else EXPERIMENT,
                 names,
                 remaining,
                 until,
@@ -168,10 +180,64 @@ class Job:
                 "Measure each alone, and join them with --resume."
             )
         self.save()
-        if not self.budget.enough and (speed := self.slicer.speeds.get(name)):
-            lines = len({self.recording.run(each).line or each for each in self.plan.commands})
-            runs, load = len(self.plan.commands), self.schedule.load_seconds([name])
-            self.progress.say(self.budget.plan(runs, load, speed, self.plan.profile.gen_tokens, lines))
+        if not self.budget.is_announced and name in self.slicer.speeds:
+            self._settle_budget()
+        self.on_load()
+
+    def _add_slice(self, piece: Slice) -> None:
+        self._writer.add_slice(piece)
+        self.on_slice()
+
+    def needs(self) -> Needs:
+        """Return what the parts of the job need. At least one run must have answered."""
+        speeds = self.slicer.speeds
+        slowest = max(speeds, key=lambda name: speeds[name].token_seconds)
+        runs = [self.recording.run(name) for name in self.plan.commands]
+        runs = [run for run in runs if run.status == "ok"] or [self.recording.run(slowest)]
+        like = {run.name: run.name if run.name in speeds else slowest for run in runs}
+        loads = {run.line or run.name: self.schedule.load_seconds([like[run.name]]) for run in runs}
+        return Needs([speeds[name] for name in like.values()], list(loads.values()), self.plan.profile.gen_tokens)
+
+    def _settle_budget(self) -> None:
+        """Size the budget anew after each run's first load, and announce it once no run can change it much."""
+        budget, needs = self.budget, self.needs()
+        least = budget.spent() - needs.loads[0] + needs.one_answer_each()
+        budget.enough = rounded_up(1.1 * (least + sum(3 * LEAST_TOKENS * run.token_seconds for run in needs.runs)))
+        if not budget.given:
+            budget.seconds = rounded_up(max(self._least_budget, self.seconds_needed()))
+        unseen = [n for n in self.plan.commands if n not in self.slicer.speeds and self.recording.run(n).status == "ok"]
+        load = max(needs.loads)
+        if unseen and not budget.given and load <= SLOW_LOAD_SECONDS:
+            return
+        budget.is_announced = True
+        if budget.given and least > (1 + OVERRUN) * budget.seconds:
+            first = "round" if needs.round_seconds else "prompt"
+            self.progress.say(
+                f"--budget {budget.seconds:g} cannot hold one answer from each run, since a load and its first "
+                f"{first} take {load + needs.round_seconds:.0f} s. --budget {budget.enough:g} would."
+            )
+        else:
+            self.progress.say(f"Plan: {budget.seconds:.0f} s in all, or less if the answer is plain sooner.")
+
+    def plan_anew(self) -> None:
+        """Size the budget now if a resumed recording already shows the speeds."""
+        if self.slicer.speeds:
+            self._settle_budget()
+
+    def fit_work_to_time(self) -> None:
+        """Let the speed of the first request decide how long the prompts and answers are."""
+
+        def fit(name: str) -> Profile:
+            asked, facts = self.plan.profile, self.fleet.facts(name)
+            probe_tokens = of_first_request(probe_for(asked)).prompt_tokens
+            context = facts.n_ctx and facts.n_ctx // (facts.n_parallel or 1)
+            profile = fitted(asked, self.slicer.speeds[name], probe_tokens, self._least_budget, context)
+            if profile != asked:
+                self.recording.asked_profile = asked
+                self.plan.profile = self.recording.profile = profile
+            return profile
+
+        self.slicer.fit = fit
 
 
 def _models(plan: Plan) -> dict[str, Model]:

@@ -16,8 +16,9 @@ LEAST_TOKENS = 11
 WARMUP_TOKENS, FEWEST_TOKENS = 6, 3
 # Some stalls come only every hundred tokens or so, and a process must work long enough for several.
 _TOKENS_A_PROCESS, _LONGEST_FOR_THOSE = 512, 4.0
-# Under a token a second, as with threads that spin for one core, a proof matters more than a stall.
-_CRAWLING_SECONDS = 1.0
+# On a slow engine a slice gets fewer tokens, so that it lasts at most this long and there is time for many pairs.
+# Whole answers still show its stalls. A gate must miss no stall, so it waits longer.
+LONGEST_SLICE, LONGEST_SLICE_OF_A_GATE = 1.5, 11.0
 
 
 @dataclass
@@ -27,18 +28,16 @@ class Costs:
     idle_seconds: float  # what a request costs besides: for llama-cli, a whole load
     burst_tokens: int = 1
     round_seconds: float = 0.0  # where a slice is a round, whose length is not the schedule's to choose
+    longest_slice: float = LONGEST_SLICE
 
     @property
     def seconds_a_process(self) -> float:
         return min(_TOKENS_A_PROCESS * self.token_seconds, _LONGEST_FOR_THOSE)
 
     @property
-    def crawls(self) -> bool:
-        return self.token_seconds > _CRAWLING_SECONDS
-
-    @property
     def least_tokens(self) -> int:
-        return self.tokens_in(LEAST_TOKENS * _CRAWLING_SECONDS, LEAST_TOKENS)
+        """The tokens of a short slice. It holds a few bursts, however long they take."""
+        return max(self.tokens_in(self.longest_slice, LEAST_TOKENS), min(3 * self.burst_tokens, LEAST_TOKENS))
 
     def tokens_in(self, seconds: float, most: int) -> int:
         return max(FEWEST_TOKENS, min(most, int(seconds / self.token_seconds)))
@@ -62,7 +61,7 @@ def burst_tokens(answer: Answer) -> int:
 
 
 def pace_for(speeds: list[Costs], profile: Profile, seconds: float, on_gpu: bool = False) -> Pace:
-    """`seconds` is all the time there is: a crawling engine gets shorter slices rather than none."""
+    """`seconds` is all the time there is: a slow engine gets shorter slices rather than none."""
     if profile.in_rounds:
         return Pace(profile.gen_tokens, 1)
     a_token = sum(speed.token_seconds for speed in speeds)
@@ -71,7 +70,8 @@ def pace_for(speeds: list[Costs], profile: Profile, seconds: float, on_gpu: bool
     wanted = max(wanted_seconds / a_token, profile.gen_tokens / 16)
     tokens = 10 * max(round(wanted / 10), *(speed.burst_tokens for speed in speeds)) + 1
     tokens += GPU_WARMUP_TOKENS if on_gpu else 0
-    affordable = min([int(seconds / 4 / a_token), *(speed.least_tokens for speed in speeds if speed.crawls)])
+    shortened = (speed.least_tokens for speed in speeds if speed.least_tokens < LEAST_TOKENS)
+    affordable = min([int(seconds / 4 / a_token), *shortened])
     tokens = max(FEWEST_TOKENS, min(tokens, affordable, profile.gen_tokens))
     prompts = sum(max(2 * speed.prompt_seconds, _PROMPT_EVERY_SECONDS) for speed in speeds)
     return Pace(tokens, max(1, min(8, round(prompts / (tokens * a_token)))))

@@ -8,7 +8,7 @@ from perfdoctor.measure.rounds.pricing import LEAST_ROUNDS
 from perfdoctor.measure.slicer import Crowded
 from perfdoctor.measure.visits.one_at_a_time import OneAtATime
 from perfdoctor.measure.visits.side_by_side import SideBySide
-from perfdoctor.measure.visits.stage import Rig, Stage, balanced_orders
+from perfdoctor.measure.visits.stage import EXPERIMENT, Rig, Stage, balanced_orders
 
 
 class Schedule:
@@ -22,9 +22,7 @@ class Schedule:
 
     def run(self, stage: Stage, after_visit: Callable[[], None]) -> None:
         rig, fleet, slicer = self._rig, self._rig.fleet, self._rig.slicer
-        # An experiment may shorten answers to get its rounds. The user's own figures are worth more than that.
-        seconds = rig.budget.remaining() / 3 if stage.name == "compare" else stage.remaining() / (2 * LEAST_ROUNDS)
-        slicer.begin(stage.name, seconds / len(stage.runs) if rig.budget.given or stage.name != "compare" else math.inf)
+        slicer.begin(stage.name, self._seconds_a_round(stage))
         fleet.stop_all(but=stage.runs)
         orders = balanced_orders(stage.runs, rig.rng)
         while alive := rig.alive(stage):
@@ -48,3 +46,10 @@ class Schedule:
             after_visit()
             if done:
                 return
+
+    def _seconds_a_round(self, stage: Stage) -> float:
+        """An experiment may shorten answers to get its rounds. The user's own are cut only by a given budget."""
+        budget = self._rig.budget
+        if stage.policy is EXPERIMENT:
+            return stage.remaining() / (2 * LEAST_ROUNDS) / len(stage.runs)
+        return budget.remaining() / 3 / len(stage.runs) if budget.given else math.inf

@@ -9,9 +9,10 @@ from weakref import WeakKeyDictionary
 
 from perfdoctor.engines.engine import Engine, Request
 from perfdoctor.engines.process.failure import CONTEXT_TOO_SMALL
+from perfdoctor.measure.fitting import probe_for
 from perfdoctor.measure.fleet import Fleet
 from perfdoctor.measure.lengths import Lengths
-from perfdoctor.measure.pace import WARMUP_TOKENS, Costs, burst_tokens
+from perfdoctor.measure.pace import LONGEST_SLICE, WARMUP_TOKENS, Costs, burst_tokens
 from perfdoctor.measure.room import may_be_crowding
 from perfdoctor.measure.rounds.pricing import Prices
 from perfdoctor.probes.cpu.yardstick import yardstick_ms
@@ -43,6 +44,9 @@ class Slicer:
         self.side_by_side = True
         self.wary = False  # whether a failure beside other engines may end in loading them one at a time
         self.fresh_every: int | None = None  # blocks, where a job knows how much the first token matters
+        self.longest_slice = LONGEST_SLICE
+        # Set until the job's first request has shown the speed. Is given its run, and returns the work that fits.
+        self.fit: Callable[[str], Profile] | None = None
         self.profile = profile
         self.prices = Prices(profile)
         self._fleet = fleet
@@ -58,6 +62,8 @@ class Slicer:
         self._price_rounds()
 
     def profile_of(self, name: str) -> Profile:
+        if self.fit:
+            return probe_for(self.profile)
         depth = self._fleet.root(name).depth
         return self.profile if depth is None else replace(self.profile, depth=depth)
 
@@ -103,6 +109,22 @@ class Slicer:
         """The first request of a process pays for page faults, graph building and any depth, so it is not timed."""
         known = self.speeds.get(name) or next(iter(self.speeds.values()), None)
         self.take(name, -1, serial, known.tokens_in(1.0, WARMUP_TOKENS) if known else WARMUP_TOKENS, kind="warmup")
+        if self.fit and name in self.speeds:
+            self._take_up(name, self.fit(name), serial)
+
+    def _take_up(self, name: str, profile: Profile, serial: int) -> None:
+        """Go on with the work that fits, now that the run has answered the short first request."""
+        probed = of_first_request(self.profile_of(name)).prompt_tokens
+        self.fit, self.profile = None, profile
+        self.prices = Prices(profile, self.prices.seconds_a_round)
+        if profile.in_rounds:
+            costs = self.speeds[name]
+            costs.prompt_seconds *= of_first_request(profile).prompt_tokens / probed
+            self.prices.guess(name, costs)
+            self._price_rounds()
+        elif profile.prompt_tokens != probed:
+            del self.speeds[name]
+            self.warm_up(name, serial)
 
     def take(
         self,
@@ -221,6 +243,7 @@ class Slicer:
     def _learn(self, name: str, answer: Answer, wall_seconds: float, fresh: bool) -> None:
         token_seconds = answer.token_seconds or answer.times[-1] / max(1, answer.gen_tokens)
         seen = Costs(token_seconds, answer.times[0], wall_seconds - answer.times[-1], burst_tokens(answer))
+        seen.longest_slice = self.longest_slice
         if not (known := self.speeds.get(name)):
             self.speeds[name] = seen
             if self.profile.in_rounds:
@@ -235,4 +258,5 @@ class Slicer:
             (known.idle_seconds + seen.idle_seconds) / 2,
             seen.burst_tokens,
             known.round_seconds,
+            self.longest_slice,
         )

@@ -25,6 +25,7 @@ from perfdoctor.settings.edit import can_change
 # An experiment first gets this many times the least that it needs. One left open gets further, longer turns.
 _FIRST_TURN, _LATER_TURN = 2.5, 6
 _MOST_TURNS, _TURNS_IF_QUICK = 8, 2
+_A_LITTLE = 2.0  # seconds beyond the least that a last measure needs
 NO_TIME = "too little of the budget was left"
 
 
@@ -58,6 +59,12 @@ class Prover:
         # Listed before any is made, so that an interrupted job still shows what it meant to try.
         for suspect in self._queue:
             self._listed(suspect)
+        with self.job.budget.keep_back(self._for_last_measures):
+            self._try_suspects()
+        for run in self._runs:
+            self._measure_fixed(run)
+
+    def _try_suspects(self) -> None:
         for run in self._runs:
             self._try_what_is_free(run)
             self._try_together(run)
@@ -70,8 +77,6 @@ class Prover:
             self._retry_masked(run)
         for turn in range(_MOST_TURNS):
             self._more_turns(self.made, turn)
-        for run in self._runs:
-            self._measure_fixed(run)
 
     def _try_what_is_free(self, run: str) -> None:
         """A change that travels with the request needs no load while the run's process is up."""
@@ -126,13 +131,13 @@ class Prover:
             experiment.state, experiment.reason = "skipped", "another fix has already made its change"
         elif experiment.state == "pending":
             changes = [change for change in suspect.changes if not kept.holds(change)]
-            self._first_turn(experiment, kept, changes, suspect.likely)
+            self._first_turn(experiment, kept, changes)
         self.made.append(experiment)
         if may_keep:
             self._keep_if_it_helps(experiment)
         return experiment
 
-    def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change], likely: bool) -> None:
+    def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change]) -> None:
         run = self._recording.run(experiment.run)
         too_large = [why_too_large(self._recording, run.facts, kept.then(change)) for change in changes]
         changes = [change for change, reason in zip(changes, too_large, strict=True) if not reason]
@@ -141,8 +146,7 @@ class Prover:
         if not changes:
             experiment.state, experiment.reason = "skipped", too_large[0]
             return
-        # Trying a likely suspect at all is worth more than the precision of the last measure.
-        if self._affords(cost, barely=likely):
+        if self._affords(cost):
             self.job.progress.step(f"Testing {experiment.cause} in {run.name}")
         experiment.change = changes[0]
         search = self._trials.cost(run.name, len(changes) + 1, kept, changes)
@@ -154,7 +158,7 @@ class Prover:
             experiment.stage, experiment.control, experiment.trial = whole.stage, whole.control, whole.trial
             experiment.state, experiment.reason = whole.state, whole.reason
             self.made = [other for other in self.made if other is not whole]
-        elif self._affords(cost, barely=likely):
+        elif self._affords(cost):
             self._set_sides(experiment, kept)
             share = self._spare() / (len(self._queue) + 1)
             self._trials.test(experiment, max(cost, min(share, _FIRST_TURN * cost)))
@@ -293,17 +297,17 @@ class Prover:
         whole = self._together.get(run)
         return not whole or whole.change != self.kept.get(run) or self._proof(whole).outcome != "confirmed"
 
-    def _spare(self, barely: bool = False) -> float:
-        """The time left, less what each run's last measure needs, if it has no command yet and that is within reach.
-
-        `barely` leaves that measure only the least that could settle it.
-        """
+    def _for_last_measures(self) -> float:
+        """Return the time to measure each run's kept changes together, if it has no command yet and that can be had."""
         waiting = [run for run in self.kept if not (run in self._together and best_command(self._recording, run))]
-        left, costs = self.job.remaining(), [self._trials.cost(run) for run in waiting]
-        return left - sum(cost if barely else min(2 * cost, cost + 5) for cost in costs if left > cost)
+        costs = (self._trials.cost(run) for run in waiting)
+        return sum(cost + min(cost, _A_LITTLE) for cost in costs if cost < self.job.remaining())
 
-    def _affords(self, seconds: float, barely: bool = False) -> bool:
-        return self._spare(barely) >= seconds
+    def _spare(self) -> float:
+        return self.job.budget.spare()
+
+    def _affords(self, seconds: float) -> bool:
+        return self._spare() >= seconds
 
     def _proof(self, experiment: Experiment) -> Proof:
         return proof_of(self._recording, experiment)

@@ -1,28 +1,29 @@
 """Altered copies of runs, and one experiment on them."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from perfdoctor.analysis.outcomes import FIXED, STEADY_CLIENT, TOGETHER, proof_of
+from perfdoctor.analysis.figures.ratios import gain_in
+from perfdoctor.analysis.outcomes import STEADY_CLIENT, proof_of
 from perfdoctor.analysis.proof import SPEED, judge_gain, share_saved
 from perfdoctor.measure.job import Job
+from perfdoctor.measure.looks import LEAST_BLOCKS, is_time_to_look
 from perfdoctor.measure.naming import unused_name
 from perfdoctor.measure.page_placement import place_pages
 from perfdoctor.measure.rounds.pricing import LEAST_ROUNDS, SHORTEST_ANSWER
 from perfdoctor.measure.sharing import at_load, one_process_serves
 from perfdoctor.record.change import Change
 from perfdoctor.record.facts import SETTINGS
-from perfdoctor.record.finding import Effect
 from perfdoctor.record.recording import Experiment
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.edit import with_change
 from perfdoctor.settings.effective import facts_of
 from perfdoctor.settings.render import spell
+from perfdoctor.stats.decision import Question, decide_one
 
-# Fewer pairs than this give an interval too wide to be worth a load.
-LEAST_BLOCKS = 8
+# The account and the ranking rest on the size of a gain, so its interval's top is wanted within this of its bottom.
+_PRECISION = 1.28
 _SEARCH_BLOCKS, _SLICES_A_TURN = 24, 4
 
 
@@ -62,7 +63,7 @@ class Trials:
 
     def set_sides(self, experiment: Experiment, kept: Change, peer: str | None, to_print: bool) -> None:
         """With other sides than before, the experiment starts again in a new stage."""
-        # A gap to a peer can only be seen to close while it is whole.
+        # Changes that were kept have narrowed the gap to a peer, so a test of that gap starts from the user's line.
         run, kept = experiment.run, Change() if peer else kept
         sides = self.variant(run, kept), self.variant(run, kept.then(experiment.change), to_print)
         if sides != (experiment.control, experiment.trial):
@@ -144,11 +145,8 @@ class Trials:
         self, experiment: Experiment, names: list[str], stage: str, seconds: float, enough: Callable[[int], bool]
     ) -> None:
         def until() -> bool:
-            timed = self._recording.slices_of(names[0], stage)
-            # One at a time, this is asked only after a whole visit.
-            due = bool(timed) and (not timed[-1].side_by_side or (len(timed) >= LEAST_BLOCKS and len(timed) % 2 == 0))
-            due = due or (len(timed) >= LEAST_ROUNDS and bool(timed[-1].round))
-            return due and enough(len(timed))
+            blocks = len(self._recording.slices_of(names[0], stage))
+            return is_time_to_look(self._recording, names[0], stage) and enough(blocks)
 
         # A process that made a run or a candidate stand out by luck must not go on to prove it.
         if not self._job.fleet.can_share(names):
@@ -156,13 +154,13 @@ class Trials:
         self._job.measure(names, stage, until, seconds, self.place_pages if experiment.cause == "numa" else None)
 
     def _is_settled(self, experiment: Experiment) -> bool:
-        """A gain is also wanted to a useful precision, since the account and the ranking rest on its size."""
+        """Return whether the experiment has a verdict, and the size of any gain is known well enough."""
         proof = proof_of(self._recording, experiment)
-        if proof.outcome != "confirmed" or proof.makes_room:
+        if proof.outcome != "confirmed" or proof.is_counted:
             return proof.outcome != "open"
         best = max((metric for metric in proof.gains if metric in SPEED), key=proof.gain)
-        wanted = SPEED if experiment.cause in (FIXED, TOGETHER) else (best, "gen_tps")
-        sized = all(_is_precise(effect) for effect in proof.effects if effect.metric in wanted)
+        gain = next(gain_in(effect) for effect in proof.effects if effect.metric == best)
+        sized = decide_one(lambda _: gain, Question("gain", precision=_PRECISION)) == "faster"
         # A metric that looks worse is followed until it is known to be, or stops looking so.
         return sized and all(proof.gain(metric) > 0.9 or metric in proof.losses for metric in SPEED)
 
@@ -175,9 +173,3 @@ class Trials:
         proof = judge_gain(self._recording, sides)
         saved = share_saved(self._recording, sides, {metric: proof.gain(metric) for metric in SPEED})
         return 1 / (1 - saved) if proof.effects else None
-
-
-def _is_precise(effect: Effect) -> bool:
-    if not effect.low or not effect.high:
-        return False
-    return math.log(effect.high / effect.low) < max(0.25, abs(math.log(effect.ratio)) / 2)

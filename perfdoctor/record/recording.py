@@ -178,6 +178,7 @@ class Recording:
     notes: list[str] = field(default_factory=list)
     bench_table: str = ""  # as llama-bench printed it
     tuning: Tuning | None = None
+    asked_profile: Profile | None = None  # where `profile` is this one, shortened for a slow machine
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)

@@ -14,8 +14,8 @@ TRIM, _FIRST_TRIM, _LEAST_KEPT = 0.35, 0.2, 10
 ENOUGH_GROUPS = 4
 # An allowance holds in full until there are enough groups, and has faded to half after this many more.
 _HALF_LIFE = 3
-# A group this many deviations from another has met with something else, and is better trimmed.
-_STRANDED = 6
+# Groups that lie more deviations apart than this were disturbed, as by a busy core, so outliers are trimmed.
+_DISTURBED = 6
 
 
 @dataclass
@@ -98,7 +98,7 @@ def of_groups(values: Sequence[float], groups: Sequence[Hashable] | None, deviat
     parts = [trimmed(member) for member in members.values() if len(member) > 2]
     centres = [part.centre for part in parts]
     steady = len(parts) > 1 and median(scatter(member) for member in members.values()) < deviation
-    if not steady or max(centres) - min(centres) > _STRANDED * deviation:
+    if not steady or max(centres) - min(centres) > _DISTURBED * deviation:
         return trimmed(values, groups)
     within = [part.spreads[0] for part in parts]
     error = math.hypot(*(spread.error for spread in within)) / len(parts)

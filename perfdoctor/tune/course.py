@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perfdoctor.analysis.figures.ratios import level
-from perfdoctor.analysis.tuning.goal import weights_of
+from perfdoctor.analysis.tuning.goal import is_proved, weights_of
 from perfdoctor.analysis.tuning.outcome import proved_gain
 from perfdoctor.measure.job import Job
 from perfdoctor.probes.model.gguf import read_model
@@ -17,25 +17,23 @@ from perfdoctor.tune.search import USUAL_LOADS, Search
 
 DEFAULT_BUDGET = 300.0
 _LONGEST_FILL = 600.0  # seconds, for a line that is safe without one
-_LONGEST_PROOF = 15  # times the shortest: a gain that needs more is too near the limit to be worth the wait
-_FIRST_SLICES = 6
+_FIRST_SLICES, _SHARE_TO_START = 6, 0.1
 _MOST_FILES = 40
 
 
 def run_tuning(job: Job, tuning: Tuning) -> None:
-    job.recording.tuning, budget = tuning, job.budget
-    if not budget.given:
-        budget.seconds, budget.least_loads = DEFAULT_BUDGET, USUAL_LOADS
+    job.recording.tuning = tuning
+    races = Races(job, tuning)
+    job.seconds_needed = lambda: max(DEFAULT_BUDGET, job.needs().rates() + (USUAL_LOADS + 1) * races.cost())
+    job.plan_anew()
     if not _measure_start(job, tuning):
         return
-    races = Races(job, tuning)
-    if not budget.given:
-        budget.seconds = max(budget.seconds, math.ceil(budget.spent() + (USUAL_LOADS + 1) * races.cost()))
     models = _other_quantisations(job.recording.model) if "quantisation" in tuning.allow else []
     while True:
         search = Search(job, tuning, races, models)
-        search.climb()
-        search.prune()
+        with job.budget.keep_back(search.seconds_to_finish):
+            search.climb()
+            search.prune()
         if tuning.best == tuning.run or not (failure := _prove_and_fill(job, tuning, search, races)):
             return
         # The search is retraced without the step that is likeliest to have cost the memory.
@@ -53,7 +51,8 @@ def _measure_start(job: Job, tuning: Tuning) -> bool:
         return all(level(recording, name, metric) for metric in weights_of(recording, tuning.goal, name))
 
     if not is_measured():
-        job.measure([name], until=is_known, seconds=job.remaining() / 10)
+        with job.budget.keep_back(lambda: (1 - _SHARE_TO_START) * job.budget.seconds):
+            job.measure([name], until=is_known)
     return recording.run(name).status == "ok" and is_measured()
 
 
@@ -72,19 +71,19 @@ def _prove_and_fill(job: Job, tuning: Tuning, search: Search, races: Races) -> s
     if budget.given:
         return search.fill(tuning.best, job.remaining()).failure
     budget.seconds = max(budget.seconds, budget.spent() + _LONGEST_FILL)
+    job.progress.say("The gain is proved. Filling the context comes on top of the plan, and Ctrl-C skips it.")
     return search.fill(tuning.best, math.inf if search.needs_a_fill(tuning.best) else job.remaining()).failure
 
 
 def _is_proved(job: Job, tuning: Tuning, search: Search, races: Races) -> bool:
     proof = search.attempt_on("proof", tuning.run, tuning.best)
     gain, seconds = proved_gain(job.recording, tuning, proof), job.remaining() - search.fill_seconds()
-    if not (gain and gain.is_proved) and not job.budget.forbids_load(races.cost(2)):
+    if not is_proved(gain) and not job.budget.forbids_load(races.cost(2)):
         job.progress.step("Measuring the best line against yours, on new processes")
         proof.failure = None
-        seconds = seconds if job.budget.given else min(seconds, _LONGEST_PROOF * races.cost(2))
         races.prove(proof, max(seconds, races.cost(2)))
         gain = proved_gain(job.recording, tuning, proof)
-    return bool(gain and gain.is_proved)
+    return is_proved(gain)
 
 
 def _other_quantisations(model: Model | None) -> list[Model]:

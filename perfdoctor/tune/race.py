@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from perfdoctor.analysis.proof import ALPHA
-from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, Weights, gain_of, weights_of
+from perfdoctor.analysis.tuning.goal import WORTH_A_CHANGE, Weights, gain_of, weights_of
 from perfdoctor.analysis.tuning.outcome import proved_gain
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
 from perfdoctor.measure.job import Job
+from perfdoctor.measure.looks import is_time_to_look
 from perfdoctor.measure.pace import FEWEST_TOKENS
-from perfdoctor.proof.trials import LEAST_BLOCKS, Trials
+from perfdoctor.proof.trials import Trials
 from perfdoctor.record.tuning import Attempt, Tuning
+from perfdoctor.stats.decision import ALPHA, Gain, Question, decide_one
 from perfdoctor.tune.moves.move import Part
 
 # Where two lines do not fit together, a load this long is not spent on measuring the leader again.
@@ -18,7 +19,7 @@ _DEAR_LOAD_SECONDS = 3.0
 _WORK_A_LOAD, _LEAST_WORK = 0.1, 2.0
 _FEWEST_BLOCKS = 4
 # A search only chooses, so it can be wrong more often than a proof.
-_SEARCH_ALPHA = 5 * ALPHA
+_IS_BETTER = Question("gain", tolerance=1.04, alpha=5 * ALPHA)
 _NEVER = 1000
 PRECISE = 1.12  # the top of an interval over its bottom
 
@@ -64,23 +65,21 @@ class Races:
         """Measures until it is plain on which side of `needed` the gain lies, and writes it into the attempt."""
         weights = self._weights(attempt.control, part)
 
-        def gain() -> Gain | None:
-            paired = self._timed(attempt.stage, attempt.control)
-            stage = attempt.stage if paired else None
-            return gain_of(self._recording, weights, attempt.trial, attempt.control, stage, _SEARCH_ALPHA)
+        def gain(alpha: float = ALPHA) -> Gain | None:
+            stage = attempt.stage if self._timed(attempt.stage, attempt.control) else None
+            return gain_of(self._recording, weights, attempt.trial, attempt.control, stage, alpha, sequential=False)
+
+        def over_needed(alpha: float) -> Gain | None:
+            found = gain(alpha)
+            return found.over(needed) if found else None
 
         def is_plain() -> bool:
             timed = self._timed(attempt.stage, attempt.trial)
             if self._apart and not self.is_quick():
                 work = max(_LEAST_WORK, _WORK_A_LOAD * self.load_seconds)
                 return len(names) > 1 or (len(timed) >= 2 and self._job.clock() - timed[0] >= work)
-            found = gain() if len(timed) >= _FEWEST_BLOCKS and (self._apart or len(timed) % 2 == 0) else None
-            if not found:
-                return False
-            # Too few for an interval still show a gap that is far beyond any noise.
-            far = 1 + 1.2 * sum(weights.values()) / len(timed)
-            sure = (found.low or 0.0) > needed or (found.high or needed) < needed
-            return sure or not needed / far < found.ratio < needed * far
+            is_due = is_time_to_look(self._recording, attempt.trial, attempt.stage, _FEWEST_BLOCKS)
+            return is_due and decide_one(over_needed, _IS_BETTER) != "open"
 
         self.count += 1
         names = [attempt.trial] if self.alone else [attempt.control, attempt.trial]
@@ -93,17 +92,13 @@ class Races:
     def prove(self, attempt: Attempt, seconds: float) -> None:
         """On new processes, since those that chose the line may have been lucky ones."""
 
+        # A gain is wanted to a useful precision, unless each further step costs slow loads.
+        question = replace(WORTH_A_CHANGE, precision=PRECISE) if self.is_quick() else WORTH_A_CHANGE
+
         def is_settled() -> bool:
-            timed = len(self._timed(attempt.stage, attempt.trial))
-            due = self._apart or (timed >= LEAST_BLOCKS and timed % 2 == 0)
-            gain = proved_gain(self._recording, self._tuning, attempt) if due else None
-            if not gain or not gain.low or not gain.high:
+            if not is_time_to_look(self._recording, attempt.trial, attempt.stage):
                 return False
-            # A gain is wanted to a useful precision, unless each further step costs slow loads.
-            sized = gain.high / gain.low < max(PRECISE, gain.ratio**0.5) or not self.is_quick()
-            return (
-                (gain.is_proved and sized) or gain.high < WORTH_HAVING or (gain.ratio < 1 and timed > 4 * LEAST_BLOCKS)
-            )
+            return decide_one(lambda _: proved_gain(self._recording, self._tuning, attempt), question) != "open"
 
         self._job.fleet.stop_all()
         weights = self._weights(attempt.control, "both")

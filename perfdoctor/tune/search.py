@@ -29,8 +29,10 @@ from perfdoctor.tune.moves.choice import open_moves
 from perfdoctor.tune.moves.move import Fit, Move, Standing
 from perfdoctor.tune.race import Races
 
-# The gain at which a move is kept: in pairs, a load apart, and where the hardware promises one.
-_IN_PAIRS, _A_LOAD_APART, _IF_EXPECTED = 1.02, 1.04, 0.95
+# A move is kept if it gains this much:
+_IN_PAIRS = 1.02  # where both lines are loaded together
+_A_LOAD_APART = 1.04  # where they are loaded in turn, which is noisier
+_IF_EXPECTED = 0.95  # where the hardware promises a gain, so that only a clear loss drops it
 _ADDS_NOTHING = 1.015
 _CLOSE = 0.97
 USUAL_LOADS, _LOADS_TO_END = 12, 4  # without a budget from the user; to prove a line and fill its context
@@ -56,7 +58,11 @@ class Search:
         self._prompt_tokens = max(read, 1, profile.system_tokens, *(c.prompt_tokens for c in profile.calls))
 
     def climb(self) -> None:
-        self._pass()
+        with self._job.budget.keep_back(self._seconds_to_prune):
+            self._pass()
+            self._retry_close_ones()
+
+    def _retry_close_ones(self) -> None:
         # A change can give nothing until another is made.
         if again := [move for move, control in self._close if control != self._tuning.best and self._races.is_quick()]:
             for move in again:
@@ -74,12 +80,12 @@ class Search:
                 continue
             attempt = self._attempt("without", rest, f"without {share.change}")
             if self._is_open(attempt):
-                if self._spare(pruning=True) < races.cost():
+                if self._spare() < races.cost():
                     continue
-                seconds = min(_LONGEST_RACE * races.cost(), self._spare(pruning=True) / len(rest.changed_knobs))
+                seconds = min(_LONGEST_RACE * races.cost(), self._spare() / len(rest.changed_knobs))
                 self._race(attempt, move, 1 / _ADDS_NOTHING, seconds)
             earlier, share.gain, share.alone = share.gain, None if attempt.failure else 1 / (attempt.gain or 1.0), True
-            # One load says no more than the one that made it look good.
+            # With dear loads, this measure and the one that kept the change are one load each, so they count alike.
             if (
                 share.gain
                 and (share.gain if races.is_quick() else (share.gain * (earlier or 1.0)) ** 0.5) < _ADDS_NOTHING
@@ -254,15 +260,17 @@ class Search:
     def _spelt(self, change: Change) -> str:
         return self._races.trials.spelt(self._tuning.run, change)
 
-    def _spare(self, pruning: bool = False) -> float:
-        """The time left, less what the rest of the job needs if it is to hand back a line."""
-        races, budget, changed = self._races, self._job.budget, len(self.line.changed_knobs)
-        if (
-            not budget.given
-            and races.load_seconds > SLOW_LOAD_SECONDS
-            and races.count + 1 + _LOADS_TO_END >= USUAL_LOADS
-        ):
-            return 0.0
-        proof = max(races.proof_cost(), _PROOF_SHARE * budget.seconds * races.is_quick())
-        to_prune = changed * races.cost() if changed > 1 and races.is_quick() and not pruning else 0.0
-        return max(0.0, self._job.remaining() - proof - to_prune - self.fill_seconds())
+    def seconds_to_finish(self) -> float:
+        """Return what the rest of the job needs if it is to hand back a line: the proof, and the fill."""
+        races, budget = self._races, self._job.budget
+        has_had_its_loads = races.count + 1 + _LOADS_TO_END >= USUAL_LOADS
+        if not budget.given and races.load_seconds > SLOW_LOAD_SECONDS and has_had_its_loads:
+            return budget.remaining()
+        return max(races.proof_cost(), _PROOF_SHARE * budget.seconds * races.is_quick()) + self.fill_seconds()
+
+    def _seconds_to_prune(self) -> float:
+        changed = len(self.line.changed_knobs)
+        return changed * self._races.cost() if changed > 1 and self._races.is_quick() else 0.0
+
+    def _spare(self) -> float:
+        return max(0.0, self._job.budget.spare())

@@ -46,7 +46,7 @@ def test_progress_and_warnings_show_only_when_asked_for(machine, tiny_model, cap
 def test_quiet_progress_leaves_the_callers_terminal_alone(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    progress, stream = Progress(lambda: 1.0, quiet=True), sys.stderr
+    progress, stream = Progress(quiet=True), sys.stderr
     progress.step("Measuring")
     during = sys.stderr
     progress.close()

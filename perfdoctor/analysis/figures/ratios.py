@@ -16,9 +16,11 @@ from perfdoctor.analysis.figures.readings import (
     readings,
     turns_of,
 )
+from perfdoctor.record.finding import Effect
 from perfdoctor.record.recording import RATES, Metric, Recording
 from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
+from perfdoctor.stats.decision import Gain
 from perfdoctor.stats.estimate import ENOUGH_GROUPS, Estimate, Spread, of_groups, scatter, trimmed
 from perfdoctor.stats.sequential import critical
 from perfdoctor.stats.totals import ENOUGH_ROWS, total, with_all_the_time
@@ -63,6 +65,10 @@ class Contrast:
             self.run, self.against, self.metric, ratio, low, high, self.pairs, self.paired, self.counts_processes
         )
 
+    def gain(self, alpha: float, sequential: bool = False, drift: float = DRIFT, few_loads: bool = False) -> Gain:
+        """Return the interval as the deciding rule takes it."""
+        return gain_in(self.interval(alpha, sequential, drift, few_loads))
+
     def _margin(self, alpha: float, sequential: bool, drift: float, few_loads: bool) -> float | None:
         if self.metric == "peak_memory_mib":
             return math.hypot(MEMORY_NOISE, *(_memory_margin(part, alpha, sequential) for part in self.parts))
@@ -70,6 +76,12 @@ class Contrast:
         if None in margins:
             return None
         return math.hypot(*filter(None, margins)) + (self.unseen_drift if self.paired else math.log1p(drift))
+
+
+def gain_in(figure: Comparison | Effect) -> Gain:
+    """Return a ratio and its interval, turned so that more than 1 is better."""
+    turned = Effect(figure.metric, figure.ratio, figure.low, figure.high).as_gain()
+    return Gain(turned.ratio, turned.low, turned.high)
 
 
 def contrast(
@@ -129,7 +141,7 @@ def _side_by_side(found: Contrast, pairs: list[Pair], allowances: list[float]) -
     lasting = [
         each for each, count in zip(allowances, processes, strict=True) if count < max(len(pairs), ENOUGH_GROUPS)
     ]
-    # A machine that scatters slices also strands whole processes, on a busy core or in slow memory.
+    # Where slices scatter widely, so do processes: one may spend its whole life on a busy core or in slow memory.
     deviation = max(math.hypot(*lasting), scatter(differences) / 2) if any(lasting) else 0.0
     typical = of_groups(differences, groups, math.hypot(*lasting))
     estimate, found.suspected = with_all_the_time(typical, rows[0], rows[1], groups)
@@ -180,7 +192,7 @@ def _yardstick(reading: Timed) -> float:
 
 
 def _alone(found: list[Timed], metric: Metric, allowance: float, length: int) -> Estimate:
-    """Unpaired, neighbouring slices share the machine's mood: long stretches of them are the independent units."""
+    """Return one side's own level. The machine's speed drifts slowly, so only long stretches are independent."""
     size = math.ceil(len(found) / _BATCHES)
     estimate = trimmed([math.log(each.seconds) for each in found], [index // size for index in range(len(found))])
     if metric == "gen_tps":

@@ -1,29 +1,20 @@
 """One figure for a goal, from the intervals of the metrics that make it up."""
 
-from dataclasses import dataclass
-
-from perfdoctor.analysis.figures.ratios import level
-from perfdoctor.analysis.proof import ALPHA, MATTERS, SPEED, effect_on
+from perfdoctor.analysis.figures.ratios import contrast, level
+from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.record.direction import change_with_interval
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Metric, Recording
 from perfdoctor.record.tuning import Goal
+from perfdoctor.stats.decision import ALPHA, Gain, Question, decide_one
 
 WORTH_HAVING = MATTERS["gen_tps"]
+WORTH_A_CHANGE = Question("gain", WORTH_HAVING, tolerance=WORTH_HAVING)
 Weights = dict[Metric, float]
 
 
-@dataclass
-class Gain:
-    """How many times less of the goal's time a line takes."""
-
-    ratio: float
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def is_proved(self) -> bool:
-        return self.ratio >= WORTH_HAVING and (self.low or 0.0) > 1
+def is_proved(gain: Gain | None) -> bool:
+    return decide_one(lambda _: gain, WORTH_A_CHANGE) == "faster"
 
 
 def gain_in_words(goal: Goal, ratio: float, low: float | None = None, high: float | None = None) -> str:
@@ -54,22 +45,28 @@ def wait_shares(recording: Recording, run: str, stage: str | None = None) -> Wei
 
 
 def gain_of(
-    recording: Recording, weights: Weights, trial: str, control: str, stage: str | None, alpha: float = ALPHA
+    recording: Recording,
+    weights: Weights,
+    trial: str,
+    control: str,
+    stage: str | None,
+    alpha: float = ALPHA,
+    sequential: bool = True,
 ) -> Gain | None:
-    """Time that `weights` leaves out is taken to be unchanged.
+    """Return how many times less of the goal's time the trial takes. Time that `weights` leaves out is unchanged.
 
     A slow process is slow in every metric, so their errors are added in full, as if they always fell the same way.
     """
-    effects = [effect_on(recording, trial, control, stage, metric, alpha) for metric in weights]
-    gains = [effect.as_gain() for effect in effects if effect]
+    contrasts = (contrast(recording, trial, control, metric, stage) for metric in weights)
+    gains = {found.metric: found.gain(alpha, sequential, few_loads=True) for found in contrasts if found}
     if not gains:
         return None
 
     def summed(ratios: list[float | None]) -> float | None:
-        known = [weights[gain.metric] * (1 / ratio - 1) for gain, ratio in zip(gains, ratios, strict=True) if ratio]
+        known = [weights[metric] * (1 / ratio - 1) for metric, ratio in zip(gains, ratios, strict=True) if ratio]
         return 1 / max(1 + sum(known), 1e-9) if len(known) == len(gains) else None
 
-    ratio = summed([gain.ratio for gain in gains]) or 1.0
-    if len(gains) < len(effects):
+    ratio = summed([gain.ratio for gain in gains.values()]) or 1.0
+    if len(gains) < len(weights):
         return Gain(ratio)
-    return Gain(ratio, summed([gain.low for gain in gains]), summed([gain.high for gain in gains]))
+    return Gain(ratio, summed([gain.low for gain in gains.values()]), summed([gain.high for gain in gains.values()]))

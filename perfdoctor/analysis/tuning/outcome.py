@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.proof import MATTERS, effect_on
-from perfdoctor.analysis.tuning.goal import WORTH_HAVING, Gain, gain_in_words, gain_of, weights_of
+from perfdoctor.analysis.tuning.goal import WORTH_HAVING, gain_in_words, gain_of, is_proved, weights_of
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.finding import Finding
@@ -12,6 +12,7 @@ from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.result import Fixed, Result, RunSummary
 from perfdoctor.record.tuning import Attempt, Goal, Tried, Tuned, Tuning
 from perfdoctor.state.case import Case
+from perfdoctor.stats.decision import Gain
 
 _IMPROVES: dict[Goal, str] = {
     "answer": "gives a whole answer",
@@ -33,7 +34,7 @@ def with_tuning(recording: Recording, result: Result) -> Result:
     gain = proved_gain(recording, tuning, proof) if proof else None
     if gain:
         tuned.gain, tuned.gain_low, tuned.gain_high = gain.ratio, gain.low, gain.high
-    is_faster = bool(gain and gain.is_proved)
+    is_faster = is_proved(gain)
     if fill and is_faster and not fill.failure:
         _add_fill(tuned, fill)
     if proof and gain and is_faster and fill and not fill.failure and (fill.is_full or not fill.required):
@@ -122,7 +123,7 @@ def _verdict(tuned: Tuned, finished: bool) -> str:
         gain = gain_in_words(tuned.goal, tuned.gain, tuned.gain_low, tuned.gain_high)
         change, _, interval = gain.partition(" (")
         return f"The tuned line {_IMPROVES[tuned.goal]} {change} than yours ({interval}."
-    if tuned.candidate and tuned.gain and Gain(tuned.gain, tuned.gain_low).is_proved:
+    if tuned.candidate and tuned.gain and is_proved(Gain(tuned.gain, tuned.gain_low, tuned.gain_high)):
         return "Your line is unchanged. Another is faster, but has yet to show that it serves a full context."
     if not finished:
         return "The search was cut short, and no gain is proved yet."

@@ -69,7 +69,7 @@ class OneAtATime:
         speed = self._rig.speed(name)
         an_answer = 1.5 * self._rig.slicer.profile.gen_tokens * speed.token_seconds
         load = self._rig.load_seconds([name])
-        for_stalls = speed.seconds_a_process / 2 if self._stage.name == "compare" else 0.0
+        for_stalls = speed.seconds_a_process / 2 if self._stage.policy.waits_for_stalls else 0.0
         return max(_LEAST_SECONDS, _WORK_A_LOAD * load, for_stalls, min(an_answer, max(load / 2, 4.0)))
 
     def _seconds(self, name: str, later: list[str]) -> tuple[float, float]:

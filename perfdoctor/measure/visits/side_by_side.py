@@ -1,7 +1,8 @@
 """A visit in which all the runs are loaded, and take turns slice by slice.
 
-Short slices keep the two halves of a pair within one mood of the machine, but see only the start of an answer. So a
-quarter of the time goes to whole answers, and all of it once the machine has shown itself steady.
+Short slices keep the two halves of a pair so close in time that the machine's speed has not drifted, but they see only
+the start of an answer. So a quarter of the time goes to whole answers, and all of it once the machine has shown itself
+steady.
 """
 
 import math
@@ -15,9 +16,8 @@ from perfdoctor.record.recording import Run
 from perfdoctor.stats.estimate import scatter
 from perfdoctor.stats.totals import ENOUGH_ROWS
 
-# Engines are started again once they have worked this many times as long as loading took. On a steady machine
-# further slices add little to what a new process would tell. A proof's strict interval is narrowed most by processes.
-_WORK_A_LOAD, _WORK_A_LOAD_IN_A_PROOF, _WORK_A_LOAD_IF_STEADY = 3, 1, 0.25
+# In place of the policy's: on a steady machine, further slices add little to what a new process would tell.
+_WORK_A_LOAD_IF_STEADY = 0.25
 _LEAST_BLOCKS = 6
 _WHOLE_SHARE = 1 / 4
 _MOVED = 1.6
@@ -48,15 +48,16 @@ class SideBySide:
         rig, stage = self._rig, self._stage
         pace, restart = rig.pace(stage), rig.load_seconds(names)
         if not stage.whole_tokens:
-            seconds = rig.seconds(stage) / (6 if stage.name == "compare" else 10)
+            seconds = rig.seconds(stage) / stage.policy.long_answers
             affordable = int(seconds / sum(rig.speed(name).token_seconds for name in names))
             stage.whole_tokens = dict.fromkeys(stage.runs, min(affordable, rig.slicer.profile.gen_tokens))
         whole = max(pace.tokens, stage.whole_tokens[names[0]])
         # What sets one process apart from the next falls alike on the runs that share it.
         shared = len(names) > 1 and self._fleet.can_share(names)
         restarts = not shared and any(self._fleet.loaded[name].owned for name in names)
-        least_seconds = sum(rig.speed(name).seconds_a_process for name in names) if stage.name == "compare" else 0.0
-        work_a_load = _WORK_A_LOAD if stage.name == "compare" else _WORK_A_LOAD_IN_A_PROOF
+        least_seconds = (
+            sum(rig.speed(name).seconds_a_process for name in names) if stage.policy.waits_for_stalls else 0.0
+        )
         began, began_stage = stage.remaining(), stage.seconds
         for count, order in enumerate(balanced_orders(names, rig.rng), start=1):
             before = stage.remaining()
@@ -66,11 +67,13 @@ class SideBySide:
             stage.seconds, worked = began_stage + began - left, began - left
             # Slow loads would be wasted without a few blocks, which are cheap beside them.
             spent = left < (before - left) / 2 and (count >= _LEAST_BLOCKS or worked >= restart / 10)
-            seen_whole = stage.name != "compare" or whole == pace.tokens or stage.whole_blocks >= ENOUGH_ROWS
+            seen_whole = not stage.policy.waits_for_stalls or whole == pace.tokens or stage.whole_blocks >= ENOUGH_ROWS
             may_end = (seen_whole and stage.seconds >= least_seconds) or len(rig.alive(stage)) < len(names)
             if not rig.alive(stage) or (may_end and stage.until()) or spent:
                 return True
-            due = max(least_seconds, (_WORK_A_LOAD_IF_STEADY if self._is_steady() else work_a_load) * restart)
+            due = max(
+                least_seconds, (_WORK_A_LOAD_IF_STEADY if self._is_steady() else stage.policy.work_a_load) * restart
+            )
             another_fits = left > 1.1 * restart + max(least_seconds, restart / 10, 2 * (before - left))
             if restarts and count >= _LEAST_BLOCKS and count % 2 == 0 and worked >= due and another_fits:
                 break
@@ -88,7 +91,7 @@ class SideBySide:
         is_due = self._is_steady() or stage.whole_seconds + costs <= _WHOLE_SHARE * (stage.seconds + costs)
         # A change that seems to move the first token is judged on it, which takes many new prompts.
         prompts = [rig.speed(name).prompt_seconds for name in order]
-        moves_it = stage.name != "compare" and max(prompts) > _MOVED * min(prompts)
+        moves_it = stage.policy.follows_first_token and max(prompts) > _MOVED * min(prompts)
         tokens, fresh = whole if is_due else pace.tokens, self._since_fresh >= (1 if moves_it else pace.fresh_every)
         wishes = [(tokens, fresh), (tokens, False), (pace.tokens, False), (FEWEST_TOKENS, False)]
         # Only a costly request is held to the budget, so that the smallest budget still gives a figure.

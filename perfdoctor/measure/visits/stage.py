@@ -18,9 +18,27 @@ from perfdoctor.record.recording import Recording
 _UNKNOWN_SPEED = Costs(0.02, 0.1, 0.0)
 
 
+@dataclass(frozen=True)
+class Policy:
+    """How a stage spends its time."""
+
+    needs_every_run: bool  # so it is over when one fails, and leaves none out for the budget
+    waits_for_stalls: bool  # it opens with a whole answer, and each process works long enough for rare stalls to show
+    follows_first_token: bool  # where the runs seem to differ in it, every prompt is new
+    long_answers: int  # that its time must hold, which limits their length
+    work_a_load: float  # engines start again once they have worked this many times as long as their loads took
+
+
+# The user's own runs, whose figures are shown.
+SURVEY = Policy(False, waits_for_stalls=True, follows_first_token=False, long_answers=6, work_a_load=3)
+# A change against its control. Its strict interval is narrowed most by more processes.
+EXPERIMENT = Policy(True, waits_for_stalls=False, follows_first_token=True, long_answers=10, work_a_load=1)
+
+
 @dataclass
 class Stage:
     name: str
+    policy: Policy
     runs: list[str]
     remaining: Callable[[], float]  # its share of the budget, which a visit that has begun may overstep
     until: Callable[[], bool]
@@ -61,8 +79,7 @@ class Rig:
 
     def alive(self, stage: Stage) -> list[str]:
         alive = [name for name in stage.runs if self.recording.run(name).status == "ok"]
-        # An experiment that has lost a side has nothing left to compare.
-        return alive if stage.name == "compare" or len(alive) == len(stage.runs) else []
+        return [] if stage.policy.needs_every_run and len(alive) < len(stage.runs) else alive
 
     def load(self, stage: Stage, name: str) -> EngineError | None:
         if name in self.fleet.loaded:
@@ -88,7 +105,7 @@ class Rig:
             [other for other in stage.runs if other in self.slicer.speeds and other != name],
         )
         expected = min((self.load_seconds([other]) + self.speed(other).idle_seconds for other in others), default=0.0)
-        if stage.name != "compare" or self.fleet.host_for(name) or not self.budget.forbids_load(expected):
+        if stage.policy.needs_every_run or self.fleet.host_for(name) or not self.budget.forbids_load(expected):
             return False
         if any(piece.run == name and piece.kind != "warmup" for piece in self.recording.slices):
             return False
@@ -97,7 +114,7 @@ class Rig:
 
     def first_answer(self, stage: Stage, name: str) -> bool:
         """Once for each run: an answer of the profile's length, and its stretch alone on the GPU."""
-        if stage.name != "compare":
+        if not stage.policy.waits_for_stalls:
             return False
         # Asked first, since working that out would leave the GPU idle between the answer and the stretch.
         answer, stretch = None, self.stretches.is_wanted(name)
@@ -107,7 +124,7 @@ class Rig:
             )
             answer = self.slicer.take(name, -1, FIRST_PROMPT, tokens, fresh=False, kind="full")
         if stretch:
-            # One at a time, the yardstick has come between the two.
+            # One at a time, the yardstick was read after the answer and left the GPU idle, so the stretch starts anew.
             self.stretches.give(name, answer if self.slicer.side_by_side else None)
         return answer is not None
 
