@@ -53,6 +53,8 @@ def caveats(recording: Recording, result: Result) -> Iterator[str]:
     yield from _unequal_work(recording)
     yield from _of_rounds(recording)
     for run in result.runs:
+        if run.facts.script and any(each.kind != "loop" for each in run.facts.script.callbacks):
+            yield f"{run.name} was measured inside its script, with callbacks that its Llama() line does not show."
         if run.turned_away:
             yield f"{run.name} was too busy for {run.turned_away} of its requests, which are left out."
     yield from unknown_gpu_load(recording, result)

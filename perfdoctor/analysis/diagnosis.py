@@ -18,7 +18,7 @@ from perfdoctor.analysis.outcomes import fixed_commands, left_out, with_experime
 from perfdoctor.analysis.proof import MATTERS, SPEED
 from perfdoctor.analysis.same_work import are_alike
 from perfdoctor.analysis.tuning.outcome import with_tuning
-from perfdoctor.analysis.verdict import is_slower, verdict
+from perfdoctor.analysis.verdict import is_slower, not_reproduced, subject_of, verdict
 from perfdoctor.causes.catalogue import causes_by_family
 from perfdoctor.causes.cause import Cause
 from perfdoctor.record.finding import FLAGGED, Finding
@@ -57,7 +57,11 @@ def diagnose(recording: Recording) -> Result:
     result.ceilings = [estimate for estimate in estimates if estimate]
 
     result.workload = workload(recording, result)
-    result.notes = list(dict.fromkeys([*recording.notes, *caveats(recording, result)]))
+    result.notes = list(dict.fromkeys([*not_reproduced(result), *recording.notes, *caveats(recording, result)]))
+    result.subject = subject_of(recording, result)
+    # What is wrong with a front end that the user never named comes after what is wrong with theirs.
+    result.findings.sort(key=lambda each: each.status not in FLAGGED or each.run not in recording.named_runs)
+    result.fixed.sort(key=lambda each: each.run != result.subject)
     has_a_gap = any(is_slower(gap) for gap in result.comparisons if gap.metric in SPEED)
     result.health = health_of(result, cases, has_a_gap)
     result.to_collect = to_collect(result, cases)

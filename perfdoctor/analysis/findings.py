@@ -1,11 +1,12 @@
 """Put every cause to every run, and order the answers by what they cost the user."""
 
+import math
 from dataclasses import replace
 
 from perfdoctor.analysis.costs import priced, within_the_wait, without_explained
 from perfdoctor.analysis.faster_runs import against_faster_runs
 from perfdoctor.analysis.fixes import checked, fix_for
-from perfdoctor.causes.catalogue import all_causes
+from perfdoctor.causes.catalogue import all_causes, cause_by_id
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.finding import FLAGGED, Finding, Unchecked
 from perfdoctor.settings.descriptions import about
@@ -44,9 +45,14 @@ def ranked(findings: list[Finding]) -> list[Finding]:
     """Proven findings first, then by seconds. A root takes the best place of its group, and leads it."""
     # One whose seconds are unknown is placed as if it took its share of as long a wait as the others.
     waited = max((each.weighed_s / each.weight for each in findings if each.weighed_s and each.weight), default=1.0)
+    # A busy or hot machine is a guess at a passing state, and never outranks a loss that the clock has counted.
+    counted = [each.weighed_s for each in findings if each.is_counted and each.status == "likely" and each.weighed_s]
+    below_counted = 0.99 * max(counted, default=math.inf)
 
     def place(finding: Finding) -> tuple[int, float]:
         seconds = finding.weight * waited if finding.weighed_s is None else finding.weighed_s
+        if finding.status != "confirmed" and not finding.is_counted and is_of_the_machine(finding):
+            seconds = min(seconds, below_counted)
         return _TIERS[finding.status], -seconds * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
 
     standing = {(finding.run, finding.cause) for finding in findings if finding.status in FLAGGED}
@@ -61,6 +67,11 @@ def ranked(findings: list[Finding]) -> list[Finding]:
         for group in sorted(groups.values(), key=lambda group: min(map(place, group)))
         for finding in sorted(group, key=lambda finding: (finding.root is not None, place(finding)))
     ]
+
+
+def is_of_the_machine(finding: Finding) -> bool:
+    cause = cause_by_id(finding.cause)
+    return cause is not None and cause.of_the_machine
 
 
 def _judge(cause: Cause, case: Case) -> Finding | Lacks | None:

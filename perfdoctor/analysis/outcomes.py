@@ -2,19 +2,24 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 from perfdoctor.analysis.figures.ratios import shared_a_process
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.one_story import is_stand_in
 from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge, judge_gain, share_saved
+from perfdoctor.record.change import Change
 from perfdoctor.record.direction import change_in_words
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.recording import Experiment, Recording
 from perfdoctor.record.result import Fixed, LeftOut, RunSummary
+from perfdoctor.settings.descriptions import about
+from perfdoctor.settings.hosts import host_of
 from perfdoctor.settings.render import spell
 
 SETTING_DIFFERS = "setting-differs"
 FIXED, TOGETHER = "fixed", "together"
+NO_TIME, NOT_REACHED = "too little of the budget was left", "not reached"
 STEADY_CLIENT = "a client that only adds to its history"
 PROVED_TOGETHER = "its change is in the command that was proved, but its own share is not known yet"
 
@@ -51,8 +56,7 @@ def with_experiments(recording: Recording, findings: list[Finding], runs: dict[s
 
 
 def _proved(recording: Recording, finding: Finding, experiment: Experiment, proof: Proof, run: RunSummary) -> Finding:
-    change = spell(experiment.change, run.facts.front_end or run.engine, run.facts.flags, origin=run.facts.origin)
-    change = change or STEADY_CLIENT
+    change = _spelt(experiment.change, run)
     finding = replace(finding, effects=proof.effects, evidence=list(finding.evidence))
     if experiment.tried:
         tried = ", ".join(f"{name} ({change_in_words('gen_tps', gain)})" for name, gain in experiment.tried.items())
@@ -106,7 +110,6 @@ def _most_saved(proof: Proof) -> float:
 
 
 def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fixed]:
-    commands = {run.name: run.command for run in recording.runs}
     fixed = []
     for run in runs.values():
         if not (experiment := best_command(recording, run.name)):
@@ -117,9 +120,40 @@ def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fi
             run.gen_tps and run.gen_tps * proof.gain("gen_tps"),
             run.ttft_ms and run.ttft_ms / proof.gain("ttft_ms"),
         )
-        behaviour = list(dict.fromkeys(e.behaviour for e in members(recording, experiment) if e.behaviour))
-        fixed.append(Fixed(run.name, commands.get(experiment.trial, ""), rate, first, proof.effects, behaviour))
+        change, command = _to_print(recording, experiment)
+        within = [*members(recording, experiment), *(e for e in _kept(recording, run.name) if change.holds(e.change))]
+        behaviour = list(dict.fromkeys(e.behaviour for e in within if e.behaviour))
+        one = Fixed(run.name, command, rate, first, proof.effects, behaviour, len(change.touched))
+        added = [e.change for e in _kept(recording, run.name) if not experiment.change.holds(e.change)]
+        if change != experiment.change:
+            one.added = _spelt(reduce(Change.then, added), run)
+        if about(run.engine).source == "url" or host_of(run.facts).schedules or run.facts.script:
+            one.steps = where_it_goes(change, run.facts) or _spelt(change, run)
+        fixed.append(one)
     return fixed
+
+
+def with_all_kept(recording: Recording, best: Experiment) -> Change:
+    """Return the best command's change, with every change that was kept for its run on top."""
+    return reduce(Change.then, (each.change for each in _kept(recording, best.run)), best.change)
+
+
+def _kept(recording: Recording, run: str) -> list[Experiment]:
+    return [experiment for experiment in recording.experiments if experiment.run == run and experiment.kept]
+
+
+def _to_print(recording: Recording, best: Experiment) -> tuple[Change, str]:
+    """Return the change to hand back, and its command. That is the measured one if the recording has no fuller one."""
+    whole = with_all_kept(recording, best)
+    fuller = [run for run in recording.runs if (run.trial_of, run.change) == (best.run, whole)]
+    if whole != best.change and fuller:
+        # The one that was made to be printed has its sampler in flags, and not in each request.
+        return whole, max(fuller, key=lambda run: run.name.startswith(f"{best.run} {FIXED}")).command
+    return best.change, next((run.command for run in recording.runs if run.name == best.trial), "")
+
+
+def _spelt(change: Change, run: RunSummary) -> str:
+    return spell(change, run.facts.front_end or run.engine, run.facts.flags, origin=run.facts.origin) or STEADY_CLIENT
 
 
 def best_command(recording: Recording, run: str) -> Experiment | None:
@@ -168,7 +202,7 @@ def _surely_better(one: Proof, other: Proof) -> bool:
 
 def _why_not_fixed(recording: Recording, experiment: Experiment) -> str | None:
     if experiment.state != "measured":
-        return experiment.reason or "not reached"
+        return experiment.reason or NOT_REACHED
     proof = judge_gain(recording, experiment)
     if proof.is_counted:
         return None
@@ -186,6 +220,6 @@ def left_out(recording: Recording) -> list[LeftOut]:
             reason = None if best_command(recording, experiment.run) else _why_not_fixed(recording, experiment)
         else:
             owed = experiment.state in ("pending", "skipped") and experiment.cause != TOGETHER
-            reason = (experiment.reason or "not reached") if owed else None
+            reason = (experiment.reason or NOT_REACHED) if owed else None
         left += [LeftOut(experiment.cause, experiment.run, reason, experiment.cost_seconds)] if reason else []
     return left

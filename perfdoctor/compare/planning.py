@@ -49,6 +49,7 @@ def plan_for(
     else:
         llama_cpp = Path(arguments.llama_cpp) if arguments.llama_cpp else None
         plan.commands, plan.missing = found_commands(str(arguments.model), llama_cpp, arguments.python, change)
+        plan.found = [name for name, command in plan.commands.items() if not command.hosted]
     plan.commands = _with_details(plan.commands, details, arguments.model)
     plan = swept(for_its_task(plan), arguments)
     if earlier:

@@ -1,6 +1,6 @@
 """The gate's verdict on a recording that holds a baseline and a candidate."""
 
-from perfdoctor.causes.catalogue import cause_by_id
+from perfdoctor.analysis.findings import is_of_the_machine
 from perfdoctor.gate.metrics import check_floor, check_metric
 from perfdoctor.gate.rules import Rules
 from perfdoctor.gate.work import check_ran, check_work
@@ -36,7 +36,7 @@ def decide(
 
 
 def _new_findings(findings: list[Finding]) -> list[Finding]:
-    flagged = [finding for finding in findings if finding.status in FLAGGED and not _of_the_machine(finding)]
+    flagged = [finding for finding in findings if finding.status in FLAGGED and not is_of_the_machine(finding)]
     old = {(finding.cause, finding.status == "possible") for finding in flagged if finding.run == BASELINE}
     # A hint in the baseline that has become likely in the candidate is news; the reverse is not.
     return [
@@ -45,8 +45,3 @@ def _new_findings(findings: list[Finding]) -> list[Finding]:
         if finding.run == CANDIDATE
         and not {(finding.cause, False), (finding.cause, finding.status == "possible")} & old
     ]
-
-
-def _of_the_machine(finding: Finding) -> bool:
-    cause = cause_by_id(finding.cause)
-    return cause is not None and cause.of_the_machine

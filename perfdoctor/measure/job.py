@@ -92,6 +92,7 @@ class Job:
             self.schedule = Schedule(rig)
             for name, command in self.plan.commands.items():
                 run = self.fleet.add(name, command)
+                run.found = name in self.plan.found
                 run.model = model if (model := self._models.get(name)) != self.recording.model else None
                 if place := self.plan.swept.get(name):
                     run.depth, run.varied, run.line = place.depth, place.varied, place.line

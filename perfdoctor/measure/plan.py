@@ -29,6 +29,7 @@ class Plan:
     seed: int = 0
     quiet: bool = False
     missing: list[Run] = field(default_factory=list)
+    found: list[str] = field(default_factory=list)  # the runs whose engines the user did not name
     resumed: Recording | None = None  # what `out` already holds
     invocation: str = ""
     swept: dict[str, Run] = field(default_factory=dict)  # each run's place in a sweep

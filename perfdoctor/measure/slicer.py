@@ -186,7 +186,8 @@ class Slicer:
             request = self.request(name, serial, piece.asked_tokens, piece.fresh)
             piece.at = fleet.clock()
             piece.answer, piece.process = fleet.ask(name, request)
-            self._lengths.settle(name, first, piece.answer, partial(self._count, name, request))
+            if not self.fit:
+                self._lengths.settle(name, first, piece.answer, partial(self._count, name, request))
             return
         piece.asked_tokens = self.prices.tokens_by_stage.setdefault(self.stage, self.prices.tokens(self.stage))
         # A round that is played again must not find its prompts in the cache.

@@ -7,14 +7,22 @@ from perfdoctor.analysis.account import explained, gap_share
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.analysis.differences import behaviour_of, changes_toward
 from perfdoctor.analysis.one_story import is_stand_in
-from perfdoctor.analysis.outcomes import FIXED, SETTING_DIFFERS, TOGETHER, best_command, proof_of
+from perfdoctor.analysis.outcomes import (
+    FIXED,
+    NO_TIME,
+    SETTING_DIFFERS,
+    TOGETHER,
+    best_command,
+    proof_of,
+    with_all_kept,
+)
 from perfdoctor.analysis.proof import MATTERS, SPEED, Proof, judge_gain
 from perfdoctor.analysis.same_work import are_alike
 from perfdoctor.analysis.verdict import is_slower
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
 from perfdoctor.measure.job import Job
 from perfdoctor.measure.room import why_too_large
-from perfdoctor.proof.suspects import Suspect, all_at_once, queue_of
+from perfdoctor.proof.suspects import Suspect, all_at_once, promise_of, queue_of
 from perfdoctor.proof.trials import Trials
 from perfdoctor.record.change import Change
 from perfdoctor.record.recording import Experiment
@@ -26,7 +34,6 @@ from perfdoctor.settings.edit import can_change
 _FIRST_TURN, _LATER_TURN = 2.5, 6
 _MOST_TURNS, _TURNS_IF_QUICK = 8, 2
 _A_LITTLE = 2.0  # seconds beyond the least that a last measure needs
-NO_TIME = "too little of the budget was left"
 
 
 @dataclass
@@ -51,6 +58,7 @@ class Prover:
             if are_alike(self._recording, gap.run, gap.against)
         ]
         self._queue = queue_of(self._recording, self._runs, self._can)
+        self._runs.sort(key=lambda run: (run not in self._recording.named_runs, -promise_of(self._queue, run)))
         self._together: dict[str, Experiment] = {}
         self._looks = len(self._queue) + len({s.run for s in self._queue}) + 4 * len({gap.run for gap in self._gaps})
 
@@ -63,6 +71,14 @@ class Prover:
             self._try_suspects()
         for run in self._runs:
             self._measure_fixed(run)
+            if best := best_command(self._recording, run):
+                # A change that was proved by itself belongs in the command, though no time was left to measure both.
+                self._list_command(best)
+
+    def _list_command(self, best: Experiment) -> None:
+        whole = with_all_kept(self._recording, best)
+        if whole != best.change and self._can(best.run, whole):
+            self._trials.variant(best.run, whole, to_print=True)
 
     def _try_suspects(self) -> None:
         for run in self._runs:
@@ -104,8 +120,12 @@ class Prover:
             self._set_sides(experiment, Change())
             self._trials.test(experiment, max(cost, min(self._spare(), _FIRST_TURN * cost)))
         if self._proof(experiment).outcome == "confirmed":
-            gain = effect_phrase(telling_effects(self._proof(experiment).effects)[0])
-            self.job.progress.say(f"Proved for {run}, {gain}: {self._recording.run(experiment.trial).command}")
+            self._tell_proved(experiment)
+
+    def _tell_proved(self, experiment: Experiment) -> None:
+        gains = ", ".join(map(effect_phrase, telling_effects(self._proof(experiment).effects)))
+        change = self._trials.spelt(experiment.run, experiment.change)
+        self.job.progress.say(f"Proved in {experiment.run}: {change}. Measured: {gains}", "bold")
 
     def _forget_stale(self) -> None:
         """A resumed recording's verdicts are reused only for changes that this job proposes itself."""
@@ -228,6 +248,9 @@ class Prover:
         if experiment.state != "measured" or experiment.cause == TOGETHER:
             return
         if all(judge(self._recording, experiment).outcome == "confirmed" for judge in (judge_gain, proof_of)):
+            whole = self._together.get(experiment.run)
+            if not experiment.kept and not (whole and whole.stage == experiment.stage):
+                self._tell_proved(experiment)
             experiment.kept = True
             # The account multiplies gains in the order in which they were kept.
             self._recording.experiments.sort(key=lambda other: other is experiment)
@@ -251,8 +274,13 @@ class Prover:
         """Whether anything was kept."""
         whole = reduce(Change.then, changes)
         experiment = self._try(Suspect(SETTING_DIFFERS, run, [whole], behaviour_of(whole)), may_keep=len(changes) == 1)
-        if len(changes) == 1 or (experiment.state != "crashed" and self._proof(experiment).outcome != "confirmed"):
+        if len(changes) == 1:
+            # Left open, it would lose its credit to a group in which the other changes may do harm.
+            self._more_turns([experiment], turn=0)
             return experiment.kept
+        # A group that closes the gap and does harm elsewhere still holds the one change that helps.
+        if experiment.state != "crashed" and gap.metric not in self._proof(experiment).gains:
+            return False
         half = len(changes) // 2
         found = self._bisect(run, changes[:half], gap)
         if not found or self._remains(gap):

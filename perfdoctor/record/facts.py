@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.model import Metadata
+from perfdoctor.record.user_script import UserScript
 
 EngineKind = Literal["llama-cli", "llama-server", "python", "python-server", "ollama", "endpoint", "log"]
 # "state" is that of recurrent layers, "projector" a vision or audio encoder with its work space, and "experts" a GPU's
@@ -185,6 +186,8 @@ class Facts:
     parameters: float | None = None
     size_label: str | None = None  # of a mixture, as llama.cpp names it: 30B.A3B
     metadata: Metadata = field(default_factory=dict)
+
+    script: UserScript | None = None
 
     @property
     def on_gpu(self) -> bool:

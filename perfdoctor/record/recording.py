@@ -100,7 +100,7 @@ class Load:
 @dataclass
 class PythonProfile:
     tool: Literal["py-spy", "cProfile"]
-    # decode, sampling, grammar, detokenize, logits, http, other; they sum to 1.
+    # callback, decode, sampling, grammar, detokenize, logits, http, other; they sum to 1.
     shares: dict[str, float] = field(default_factory=dict)
     hottest: str | None = None  # the function with most time outside decode
     stacks: dict[str, int] = field(default_factory=dict)  # frames joined by ";", root first, to samples
@@ -131,6 +131,7 @@ class Run:
     turned_away: int = 0  # slices that a busy server refused, and that were left out
     scale: Scale | None = None  # what its prompts were sized by; without one, its lengths are words
     source: str | None = None  # the log that it shares with other runs
+    found: bool = False  # perfdoctor found its engine, and the user did not name it
 
     @property
     def peak_mib(self) -> float:
@@ -188,6 +189,13 @@ class Recording:
 
     def model_for(self, run: str) -> Model | None:
         return self.run(run).model or self.model
+
+    @property
+    def named_runs(self) -> list[str]:
+        """The runs that the user asked about. For a bare file, that is every front end."""
+        return [run.name for run in self.user_runs if not run.found and run.status != "skipped"] or [
+            run.name for run in self.user_runs
+        ]
 
     @property
     def user_runs(self) -> list[Run]:

@@ -144,6 +144,9 @@ class Fixed:
     ttft_ms: float | None = None
     effects: list[Effect] = field(default_factory=list)
     behaviour: list[str] = field(default_factory=list)
+    changes: int = 1  # the settings in which it differs from the user's line
+    steps: str | None = None  # where the changes go, if there is no line to type: in Ollama, a client or a script
+    added: str | None = None  # changes in it that were proved by themselves, and are not in `effects`
 
 
 @dataclass
@@ -183,6 +186,7 @@ class Result:
     tuning: Tuned | None = None
     health: Health = "unknown"
     to_collect: str | None = None  # where the health is unknown
+    subject: str | None = None  # the measured run that the verdict is about
 
     @property
     def wait(self) -> Wait:

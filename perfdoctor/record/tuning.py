@@ -53,6 +53,7 @@ class Share:
     gain: float | None = None
     alone: bool = False  # measured by taking it out of the final line, and not while searching
     behaviour: str | None = None
+    together: bool = False  # the gain is that of all the diagnosed fixes, which were tried at once
 
 
 @dataclass

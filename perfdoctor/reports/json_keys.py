@@ -29,12 +29,13 @@ from perfdoctor.record.result import (
 )
 from perfdoctor.record.samples import GpuSample, Sample
 from perfdoctor.record.tuning import Share, Tried, Tuned
+from perfdoctor.record.user_script import Callback, UserScript
 from perfdoctor.record.wait import Speed, SpeedTest, Wait
 
 # A key takes its value and its type from the field or property of that name, or from another as `key=attribute`.
 KEYS: dict[type, str] = {
     Result: """verdict workload runs comparisons differences findings unchecked accounts fixed ceilings
-        bench_gen_tps left_out notes tuning health to_collect""",
+        bench_gen_tps left_out notes tuning health to_collect subject""",
     RunSummary: """name engine status reason last_lines command gen_tps gen_tps_low gen_tps_high full_gen_tps
         prompt_tps ttft_ms load_ms peak_memory_mib token_ms overhead_ms prompt_tokens gen_tokens tokens_generated
         slices cpu_per_core gpu_busy gpus_used usage python_profile facts wait speed traffic depth varied total_tps
@@ -49,7 +50,9 @@ KEYS: dict[type, str] = {
         split_mode tensor_split main_gpu device override_tensor n_cpu_moe fit_target swa_full draft_model logits_all
         state_cache cache_prompt top_k top_p min_p temperature repeat_penalty presence_penalty frequency_penalty
         dry_multiplier n_probs grammar other layers_offloaded layers_total buffers kv_mib graph_splits cpus_total
-        ram_mib load_ms prompt_tps gen_tps requests origin host_version host_settings launcher""",
+        ram_mib load_ms prompt_tps gen_tps requests origin host_version host_settings launcher script""",
+    UserScript: "places callbacks lost",
+    Callback: "name kind place token_ms",
     Wait: "requests loads load_s queue_s prompt_s reread_s generation_s unsplit_s unexplained_s",
     ClientTraffic: "count failed queue_ms ttft_p50_ms ttft_p95_ms cached_share estimated gen_tps misses requests",
     Relayed: """number at seconds route status ending streamed load_ms queue_ms ttft_ms prompt_tokens cached_tokens
@@ -74,10 +77,10 @@ KEYS: dict[type, str] = {
     Change: "settings env wrapper steady_client",
     Unchecked: "cause reason",
     Account: "run against run_ms against_ms parts margins",
-    Fixed: "run command gen_tps ttft_ms effects behaviour",
+    Fixed: "run command gen_tps ttft_ms effects behaviour changes steps added",
     Tuned: """goal run command proved steps gain gain_low gain_high candidate changes tried untried loads
         gpu_free_mib ram_free_mib filled_tokens context_tokens slots filled_slot_tokens slot_context_tokens""",
-    Share: "setting change gain alone behaviour",
+    Share: "setting change gain alone behaviour together",
     Tried: "change gain kept failure",
     Ceiling: "run gen_tps bytes_per_token bandwidth_gbs basis",
     LeftOut: "cause run reason cost_seconds",

@@ -19,6 +19,8 @@ def gain_phrase(tuned: Tuned, gain: float | None) -> str:
 def share_phrase(tuned: Tuned, share: Share) -> str:
     if share.gain is None:
         return "the other changes need it"
+    if share.together:
+        return f"{gain_phrase(tuned, share.gain)} together with the other diagnosed fixes"
     return f"{gain_phrase(tuned, share.gain)}{'' if share.alone else ' when it was tried'}"
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from perfdoctor.record.facts import EngineKind
+from perfdoctor.record.user_script import UserScript
 from perfdoctor.settings.descriptions import Description, about
 
 
@@ -70,6 +71,15 @@ class IniFile:
 
 
 @dataclass
+class Captured:
+    """A script whose first request has been seen."""
+
+    told: UserScript
+    words: list[str] = field(default_factory=list)  # that start it, if it is measured in its own process
+    model_number: int = 0  # which of the Llama() that it makes is the measured one
+
+
+@dataclass
 class Command:
     engine: EngineKind  # for a container, a guess until its image has been inspected
     program: list[str] = field(default_factory=list)  # llama-cli | llama serve | python -m llama_cpp.server | python
@@ -84,6 +94,7 @@ class Command:
     url: str | None = None
     api_key: str | None = None
     script: list[str] = field(default_factory=list)  # app.py and its arguments, until its Llama() is captured
+    captured: Captured | None = None
     container: Container | None = None
     pid: int | None = None  # of the server behind a URL
     log_path: str | None = None

@@ -34,6 +34,7 @@ def facts_of(
     """
     env = {} if command.about.source == "url" else environment_of(command, environ or {})
     facts = Facts(front_end=command.engine, env=bearing_on_speed(env), model_path=model_of(command))
+    facts.script = command.captured.told if command.captured else None
     chosen: dict[str, Any] = {}
     if command.about.is_binary:
         chosen, facts.other = read_flags(command.args, _read_by_the_build(env, offered), ini_options(command))

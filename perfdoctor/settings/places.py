@@ -1,4 +1,4 @@
-"""A fix for an engine that would ignore it as plain flags or variables: a server with a config, or a container.
+"""A fix for an engine that would ignore it as plain flags or variables: a server with a config, a container, a script.
 
 A fix also names llama.cpp's config.ini, where that holds the value that is to change.
 """
@@ -11,19 +11,22 @@ from typing import Any
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.facts import ConfigIni, EngineKind, Facts
+from perfdoctor.record.user_script import CALL, LOAD, UserScript
 from perfdoctor.settings.command import Command, IniEntry, IniFile
-from perfdoctor.settings.descriptions import LLAMA_SERVER, PYTHON_SERVER
+from perfdoctor.settings.descriptions import LLAMA_SERVER, PYTHON, PYTHON_SERVER
 from perfdoctor.settings.dialects.binaries import flags_of
 from perfdoctor.settings.dialects.binding import as_variable, first_model
 from perfdoctor.settings.dialects.config_ini import is_key_for
-from perfdoctor.settings.edit import with_change
+from perfdoctor.settings.edit import can_change, with_change
 from perfdoctor.settings.parsing import shell
 from perfdoctor.settings.render import spell
-from perfdoctor.settings.table import LOAD_MODE, OTHER_BY_FLAG, TABLE
+from perfdoctor.settings.table import LOAD_MODE, OTHER_BY_FLAG, REQUEST_PREFIX, TABLE
 
 
 def in_its_place(change: Change, facts: Facts, engine: EngineKind) -> str:
     """Empty where the change is spelt as for any other run."""
+    if facts.script and facts.script.places:
+        return _in_the_script(change, facts.script)
     keys = _as_keys(change) if facts.config_file or facts.reads_flags is False else {}
     env, rest = dict(change.env), {name: value for name, value in change.settings.items() if name not in keys}
     parts, rest = _against_config_ini(rest, facts)
@@ -45,6 +48,30 @@ def in_its_place(change: Change, facts: Facts, engine: EngineKind) -> str:
     others = replace(change, settings=rest, env={} if in_container else env)
     parts += [spell(others, engine, facts.flags, origin=facts.origin)] if others != Change() else []
     return "; ".join(parts)
+
+
+def _in_the_script(change: Change, script: UserScript) -> str:
+    """Return each setting with the line that sets it, or else with the call that it is to be added to."""
+    callbacks = {REQUEST_PREFIX + each.name: each for each in script.callbacks}
+    steps = []
+    for name, value in change.settings.items():
+        if callback := callbacks.get(name):
+            steps.append(f"make {callback.name} at {callback.place} cheaper, or leave it out")
+            continue
+        alone = Change({name: value})
+        spelt = spell(alone, PYTHON.kind).removesuffix(" in each call")
+        changed = with_change(Command(PYTHON.kind), alone) if can_change(Command(PYTHON.kind), alone) else None
+        keywords = [*changed.keywords, *changed.request] if changed else []
+        keywords.append(TABLE[name].keyword if name in TABLE else name)
+        call = CALL if changed and changed.request else LOAD
+        if place := next((script.places[each] for each in keywords if each in script.places), None):
+            steps.append(f"{spelt} at {place}")
+        elif changed and call in script.places and "=" in spelt:
+            steps.append(f"add {spelt} to {call} at {script.places[call]}")
+        else:
+            steps.append(spelt)
+    others = replace(change, settings={})
+    return "; ".join(steps + ([spell(others, PYTHON.kind)] if others != Change() else []))
 
 
 def _against_config_ini(settings: dict[str, Any], facts: Facts) -> tuple[list[str], dict[str, Any]]:

@@ -59,14 +59,14 @@ def _decide(side: Side, question: Question, strict_alpha: float) -> Decision:
     is_sized = width < max(question.precision, math.sqrt(max(gain.ratio, 1 / gain.ratio)))
     looks_faster = gain.ratio >= question.matters and gain.low > question.beyond
     looks_slower = 1 / gain.ratio >= question.matters and 1 / gain.high > question.beyond
-    if is_sized and looks_faster and (question.about == "loss" or _excludes_no_change(side(strict_alpha))):
+    if is_sized and looks_faster and (question.about == "loss" or excludes_no_change(side(strict_alpha))):
         return "faster"
-    if is_sized and looks_slower and (question.about == "gain" or _excludes_no_change(side(strict_alpha))):
+    if is_sized and looks_slower and (question.about == "gain" or excludes_no_change(side(strict_alpha))):
         return "slower"
     has_no_gain = question.about == "loss" or gain.high <= question.tolerance
     has_no_loss = question.about == "gain" or 1 / gain.low <= question.tolerance
     return "same" if has_no_gain and has_no_loss else "open"
 
 
-def _excludes_no_change(gain: Gain | None) -> bool:
+def excludes_no_change(gain: Gain | None) -> bool:
     return bool(gain and gain.low and gain.high and not gain.low <= 1 <= gain.high)

@@ -5,13 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from perfdoctor.analysis.figures.ratios import level
-from perfdoctor.analysis.tuning.goal import is_proved, weights_of
-from perfdoctor.analysis.tuning.outcome import proved_gain
+from perfdoctor.analysis.tuning.goal import WORTH_A_CHANGE, is_proved, weights_of
+from perfdoctor.analysis.tuning.outcome import of_the_best, proved_gain
 from perfdoctor.measure.job import Job
 from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.model import Model
 from perfdoctor.record.tuning import Tuning
+from perfdoctor.stats.decision import decide_one
 from perfdoctor.tune.race import Races
 from perfdoctor.tune.search import USUAL_LOADS, Search
 
@@ -34,11 +35,28 @@ def run_tuning(job: Job, tuning: Tuning) -> None:
         with job.budget.keep_back(search.seconds_to_finish):
             search.climb()
             search.prune()
-        if tuning.best == tuning.run or not (failure := _prove_and_fill(job, tuning, search, races)):
+        if tuning.best == tuning.run and tuning.untried and (job.budget.given or races.is_quick()):
+            # There is nothing to prove, so the time that was kept for a proof goes to what is still untried.
+            search = Search(job, tuning, races, models)
+            search.climb()
+        if tuning.best == tuning.run:
             return
-        # The search is retraced without the step that is likeliest to have cost the memory.
+        failure = _prove_and_fill(job, tuning, search, races)
         kept = [each for each in tuning.attempts if each.kind == "search" and each.kept and not each.failure]
-        max(reversed(kept), key=lambda each: search.takes_memory(each.trial, each.control)).failure = failure
+        if failure:
+            # The search is retraced without the step that is likeliest to have cost the memory.
+            max(reversed(kept), key=lambda each: search.takes_memory(each.trial, each.control)).failure = failure
+        elif _is_refuted(job, tuning):
+            for attempt in kept:
+                attempt.failure = "its gain did not hold on new processes"
+        else:
+            return
+
+
+def _is_refuted(job: Job, tuning: Tuning) -> bool:
+    proof = of_the_best(tuning, "proof")
+    gain = proved_gain(job.recording, tuning, proof) if proof else None
+    return decide_one(lambda _: gain, WORTH_A_CHANGE) in ("same", "slower")
 
 
 def _measure_start(job: Job, tuning: Tuning) -> bool:

@@ -61,6 +61,11 @@ class Races:
         """Of the goal's time."""
         return sum(self._weights(control, part).values())
 
+    def bears_on_the_goal(self, part: Part) -> bool:
+        weights = weights_of(self._recording, self._tuning.goal, self._tuning.run)
+        unmoved = {"generation": {"ttft_ms", "ttft_p95_ms"}, "prompt": {"gen_tps"}}.get(part, set())
+        return not weights.keys() <= unmoved
+
     def run(self, attempt: Attempt, part: Part, needed: float, seconds: float) -> None:
         """Measures until it is plain on which side of `needed` the gain lies, and writes it into the attempt."""
         weights = self._weights(attempt.control, part)

@@ -6,8 +6,10 @@ Every line is built from the user's and a move; none is read from the recording.
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
 from typing import Literal
 
+from perfdoctor.analysis.diagnosis import suspects
 from perfdoctor.analysis.figures.summary import summarise
 from perfdoctor.analysis.tuning.goal import gain_in_words, weights_of
 from perfdoctor.analysis.tuning.outcome import gains_over_start, of_the_best
@@ -26,7 +28,8 @@ from perfdoctor.tune.guard import cuts_the_workload, is_safe_unfilled, what_is_l
 from perfdoctor.tune.knobs import pinned
 from perfdoctor.tune.line import TAKE_NO_MEMORY, Line
 from perfdoctor.tune.moves.choice import open_moves
-from perfdoctor.tune.moves.move import Fit, Move, Standing
+from perfdoctor.tune.moves.diagnosed import diagnosed_moves
+from perfdoctor.tune.moves.move import Fit, Move, Part, Standing
 from perfdoctor.tune.race import Races
 
 # A move is kept if it gains this much:
@@ -56,11 +59,36 @@ class Search:
         profile = job.plan.profile
         read = (self._summary.prompt_tokens or 0) - profile.depth if profile.prompt else profile.prompt_tokens
         self._prompt_tokens = max(read, 1, profile.system_tokens, *(c.prompt_tokens for c in profile.calls))
+        self._diagnosed: list[Move] = []
+        moves = diagnosed_moves(suspects(job.recording), self._moves())
+        self._diagnosed = [move for move in moves if self._may(move.change) and races.bears_on_the_goal(move.part)]
 
     def climb(self) -> None:
         with self._job.budget.keep_back(self._seconds_to_prune):
+            self._try_diagnosed_together()
             self._pass()
             self._retry_close_ones()
+
+    def _try_diagnosed_together(self) -> None:
+        """Race all the diagnosed fixes at once. If they win, the search goes on from them."""
+        moves: list[Move] = []
+        for move in self._diagnosed:
+            if all(move.change.touched.isdisjoint(other.change.touched) for other in moves):
+                moves.append(move)
+        line = reduce(Line.then, moves, self.line)
+        if len(moves) < 2 or not self._is_offered(line.change):
+            return
+        attempt = self._attempt("search", line, self._spelt(line.change))
+        if self._is_open(attempt) and (cost := self._races.cost()) <= self._spare():
+            self._race(attempt, "both", _A_LOAD_APART, min(_LONGEST_RACE * cost, self._spare()))
+            attempt.kept = (attempt.gain or 0.0) >= _A_LOAD_APART and all(self._holds(attempt, move) for move in moves)
+        if not attempt.kept or attempt.failure:
+            return
+        for move in moves:
+            self._seen.setdefault(move.knob, set()).update((move.value, move.was))
+            self._shares[move.knob] = Share(move.knob, "", attempt.gain, behaviour=move.behaviour, together=True)
+            self._kept[move.knob] = move
+        self._adopt(line, attempt)
 
     def _retry_close_ones(self) -> None:
         # A change can give nothing until another is made.
@@ -83,8 +111,9 @@ class Search:
                 if self._spare() < races.cost():
                     continue
                 seconds = min(_LONGEST_RACE * races.cost(), self._spare() / len(rest.changed_knobs))
-                self._race(attempt, move, 1 / _ADDS_NOTHING, seconds)
+                self._race(attempt, move.part, 1 / _ADDS_NOTHING, seconds)
             earlier, share.gain, share.alone = share.gain, None if attempt.failure else 1 / (attempt.gain or 1.0), True
+            share.together = False
             # With dear loads, this measure and the one that kept the change are one load each, so they count alike.
             if (
                 share.gain
@@ -165,7 +194,7 @@ class Search:
                 if (cost := self._races.cost()) > self._spare():
                     self._tuning.untried.append(attempt.change)
                     continue
-                self._race(attempt, move, needed, min(_LONGEST_RACE * cost, self._spare() / len(moves)))
+                self._race(attempt, move.part, needed, min(_LONGEST_RACE * cost, self._spare() / len(moves)))
                 attempt.kept = (attempt.gain or 0.0) >= needed and not attempt.failure and self._holds(attempt, move)
             if attempt.failure and move.fit:
                 # With less on the GPU, the same move may yet work.
@@ -195,6 +224,10 @@ class Search:
         at_once = self._prompt_tokens * self._job.plan.profile.clients
         standing = Standing(self.case(best), self._may, at_once, self._seen, self._too_much, self._models, tuning.allow)
         moves = open_moves(standing, prompt_share, not self._races.is_quick())
+        # A diagnosed fix comes first, unless the search has already been at its setting.
+        diagnosed = [move for move in self._diagnosed if move.knob not in self._seen]
+        proposed = {move.knob for move in moves}
+        moves = [move for move in diagnosed if best == tuning.run or move.knob not in proposed] + moves
         facts = standing.case.facts
         return [
             move
@@ -222,10 +255,10 @@ class Search:
     def _is_open(self, attempt: Attempt) -> bool:
         return attempt.gain is None and attempt.failure is None
 
-    def _race(self, attempt: Attempt, move: Move, needed: float, seconds: float) -> None:
+    def _race(self, attempt: Attempt, part: Part, needed: float, seconds: float) -> None:
         so_far = f" (best so far: {self._lead()})" if self.line.changed_knobs else ""
         self._job.progress.step(f"Trying {attempt.change}{so_far}")
-        self._races.run(attempt, move.part, needed, max(seconds, self._races.cost()))
+        self._races.run(attempt, part, needed, max(seconds, self._races.cost()))
         attempt.failure = attempt.failure or self._loss(attempt.trial)
 
     def _loss(self, name: str) -> str | None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from perfdoctor.analysis.fixes import where_it_goes
 from perfdoctor.analysis.proof import MATTERS, effect_on
-from perfdoctor.analysis.tuning.goal import WORTH_HAVING, gain_in_words, gain_of, is_proved, weights_of
+from perfdoctor.analysis.tuning.goal import gain_in_words, gain_of, is_proved, weights_of
+from perfdoctor.analysis.verdict import not_reproduced
 from perfdoctor.causes.evidence.vram import free_mib, used_mib
 from perfdoctor.record.change import Change
 from perfdoctor.record.finding import Finding
@@ -43,11 +44,13 @@ def with_tuning(recording: Recording, result: Result) -> Result:
         if len(tuned.changes) == 1:
             tuned.changes = [replace(tuned.changes[0], gain=gain.ratio, alone=True)]
         result.fixed = [_fixed(recording, tuning, start, proof)]
-    elif best.name != start.name and not (fill and fill.failure) and _may_be_worth_having(gain, recording):
+    elif best.name != start.name and not (fill and fill.failure):
         tuned.candidate, tuned.changes = best.command, tuning.shares
     tuned.gpu_free_mib, tuned.ram_free_mib = _left(recording, best if tuned.proved else recording.run(start.name))
     result.findings = [finding for finding in result.findings if not _was_searched(recording, finding)]
-    result.verdict = _verdict(tuned, recording.finished) if start.gen_tps or start.total_tps else _unmeasured(start)
+    verdict = _verdict(tuned, recording.finished, result.findings)
+    verdict = verdict if start.gen_tps or start.total_tps else _unmeasured(start)
+    result.verdict = " ".join([verdict, *not_reproduced(result)])
     return result
 
 
@@ -74,10 +77,6 @@ def _add_fill(tuned: Tuned, fill: Attempt) -> None:
     tuned.filled_tokens, tuned.context_tokens = fill.tokens, fill.context
     tuned.slots = fill.slots
     tuned.filled_slot_tokens, tuned.slot_context_tokens = fill.slot_tokens, fill.slot_context
-
-
-def _may_be_worth_having(gain: Gain | None, recording: Recording) -> bool:
-    return not gain or gain.ratio >= WORTH_HAVING or not recording.finished
 
 
 def _tried(tuning: Tuning) -> list[Tried]:
@@ -118,7 +117,7 @@ def _was_searched(recording: Recording, finding: Finding) -> bool:
     return any(change.touched & searched for change in finding.changes)
 
 
-def _verdict(tuned: Tuned, finished: bool) -> str:
+def _verdict(tuned: Tuned, finished: bool, findings: list[Finding]) -> str:
     if tuned.proved and tuned.gain:
         gain = gain_in_words(tuned.goal, tuned.gain, tuned.gain_low, tuned.gain_high)
         change, _, interval = gain.partition(" (")
@@ -128,10 +127,14 @@ def _verdict(tuned: Tuned, finished: bool) -> str:
     if not finished:
         return "The search was cut short, and no gain is proved yet."
     if tuned.candidate:
-        return "No gain is proved, so your line is unchanged. Another looks faster, and needs more time to prove."
+        return "Another line looked faster, but that was not proved in time, so yours is unchanged."
     if tuned.untried and not tuned.tried:
         return "The budget held no other line than yours, so it is unchanged."
-    return f"Your line is already as good as we can find{' in this budget' * bool(tuned.untried)}, so it is unchanged."
+    if tuned.untried:
+        return "No gain was found in time, so your line is unchanged. Some changes are still untried."
+    if likely := [finding.cause for finding in findings if finding.status == "likely"]:
+        return f"No change that tune may make helps, so your line is unchanged. Still, {likely[0]} is in the way."
+    return "Your line is already as good as we can find, so it is unchanged."
 
 
 def _unmeasured(start: RunSummary) -> str:

@@ -5,6 +5,7 @@ from perfdoctor.state.case import Case
 from perfdoctor.state.cost import Cost
 
 _ADVICE = {
+    "callback": "make the script's own callbacks cheaper",
     "detokenize": "keep answers shorter or use llama-server: the binding detokenizes the whole answer for every token",
     "grammar": "simplify the grammar, or use llama-server",
     "sampling": "use neutral penalties and a small top-k, or use llama-server",
@@ -105,5 +106,5 @@ CAUSE = Cause(
     "timer.",
     remedy="Update the binding and drop the state cache; where each millisecond counts, use llama-server.",
     detect=detect,
-    follows_from=("grammar-sampling", "top-k-disabled", "logprobs"),
+    follows_from=("python-callback", "grammar-sampling", "top-k-disabled", "logprobs"),
 )

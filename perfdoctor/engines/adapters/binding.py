@@ -2,7 +2,10 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from perfdoctor.engines.adapters.profiling import profile_from, spied_on, stacks_from_calls
@@ -16,23 +19,42 @@ from perfdoctor.engines.process.guardian import SCRIPTS
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Answer, PythonProfile
+from perfdoctor.record.user_script import UserScript
+from perfdoctor.settings.command import Command
+
+_LOOP = "the loop that reads the stream"
 
 
 class Binding(StartedEngine):
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        self._script = deepcopy(command.captured.told) if command.captured else None
+        self._callback_seconds: dict[str, float] = {}
+        self._callback_tokens: Counter[str] = Counter()
+
     def start(self, on_phase: OnPhase, on_progress: Callable[[str], None]) -> None:
-        script = self._launcher.write("worker.py", (SCRIPTS / "worker.py").read_text("utf-8"))
+        script, wanted = self._worker()
         process = self._spawn(self._launcher.launch([script], {"PYTHONIOENCODING": "utf-8"}), talks=True)
         on_phase("load", process.pids())
         with process.working(on_progress):
-            told = self._order("load", self.command.keywords)
+            told = self._order("load", wanted)
         settings = {name: value for name, value in told["settings"].items() if value is not None}
         self._told = Facts(binding_version=told["version"], library=told["library"], **settings)
         self._told.origin = dict.fromkeys(settings, "log")
         self._loaded()
         on_phase("idle", process.pids())
 
+    def _worker(self) -> tuple[str, dict[str, Any]]:
+        """Return the program to run, and what it needs to load the model."""
+        command, captured = self.command, self.command.captured
+        if not captured or not captured.words:
+            return self._launcher.write("worker.py", (SCRIPTS / "worker.py").read_text("utf-8")), command.keywords
+        loop = next((each.name for each in captured.told.callbacks if each.kind == "loop"), None)
+        wanted = {"words": captured.words, "model_number": captured.model_number, "loop": loop}
+        return str(SCRIPTS / "script_worker.py"), wanted | {"keywords": command.keywords, "env": command.env}
+
     def facts(self) -> Facts:
-        return super().facts().over(package_facts(self.command))
+        return replace(super().facts().over(package_facts(self.command)), script=deepcopy(self._script))
 
     def ask(self, request: Request, on_phase: OnPhase) -> Answer:
         self.process.output.withhold(request.prompt)
@@ -52,7 +74,18 @@ class Binding(StartedEngine):
         return profile_from(stacks_from_calls(calls), "cProfile", note)
 
     def _body(self, request: Request) -> dict[str, Any]:
-        return body_for(request, fields_for(self.command, request))
+        fields = {**request.fields, **self.command.request}
+        left_out = [name for name, value in fields.items() if value is None]
+        return body_for(request, fields_for(self.command, request)) | {"left_out": left_out}
+
+    def _note_callbacks(self, done: dict[str, Any], script: UserScript) -> None:
+        for callback in script.callbacks:
+            if (seconds := done.get("callback_seconds", {}).get(callback.name)) and done["generated"] > 0:
+                self._callback_seconds[callback.name] = self._callback_seconds.get(callback.name, 0.0) + seconds
+                self._callback_tokens[callback.name] += done["generated"]
+                callback.token_ms = 1000 * self._callback_seconds[callback.name] / self._callback_tokens[callback.name]
+        if done.get("loop_was_not_read") and _LOOP not in script.lost:
+            script.lost.append(_LOOP)
 
     def _send(self, request: Request, on_first: Callable[[], None] | None) -> Answer:
         done = self._order("ask", self._body(request), on_first)
@@ -60,6 +93,8 @@ class Binding(StartedEngine):
         answer.prompt_tokens, answer.cached_tokens = done["prompt_tokens"] or None, done["cached_tokens"]
         answer.reported_gen_tps = rate(timers["n_eval"], timers["t_eval_ms"])
         answer.reported_prompt_tps = rate(timers["n_p_eval"], timers["t_p_eval_ms"])
+        if self._script:
+            self._note_callbacks(done, self._script)
         return answer
 
     def _order(self, order: str, argument: Any, on_first: Callable[[], None] | None = None) -> Any:

@@ -16,6 +16,7 @@ from perfdoctor.settings.command import Command
 _MAX_STACKS = 600
 # Tried in this order against a whole stack: grammar runs inside sampling, and everything inside the server's threads.
 _PARTS = {
+    "callback": r"\busers_callback \(",
     "grammar": r"grammar",
     "decode": r"llama_decode|\bdecode \([^)]*_internals\.py|graph_compute|llama_synchronize|llama_context::synchronize",
     "sampling": r"llama_sampler?_|\bsample \(|_init_sampler \(",
@@ -26,7 +27,7 @@ _PARTS = {
 }
 # py-spy leaves out idle threads, but a thread may fall asleep between the check and the sample.
 _IDLE = re.compile(
-    r"(^|;)main \([^)]*worker\.py\)(;[^;]*\((?![^)]*\.py)[^;]*)*$"
+    r"(^|;)next_order \([^)]*worker\.py\)(;[^;]*\((?![^)]*\.py)[^;]*)*$"
     r"|epoll_p?wait|select \(selectors\.py|wait \(threading\.py|;[\w.]*run \(asyncio/runners\.py\)$"
 )
 _GLUE = re.compile(r";(0x[0-9a-f]+ [^;]*|[^;]*\((libffi|callproc|_ctypes|(lib)?python3)[^;]*)")

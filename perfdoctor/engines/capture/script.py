@@ -1,14 +1,14 @@
 """Turns `python app.py` into the Llama() and the call that it makes, or into the server that it asks."""
 
 import json
-import logging
 from dataclasses import replace
 
 from perfdoctor.engines.process.engine_process import Process
 from perfdoctor.engines.process.guardian import SCRIPTS
 from perfdoctor.engines.process.launch import Launcher
 from perfdoctor.record.errors import EngineError, UserError
-from perfdoctor.settings.command import Command
+from perfdoctor.record.user_script import Callback, UserScript
+from perfdoctor.settings.command import Captured, Command
 
 _MARK = "perfdoctor captured: "
 # The workload decides what is asked and how long the answer is.
@@ -51,14 +51,19 @@ def _with_llama(command: Command, name: str, process: Process) -> Command:
             "Set the variable in front of it, or give --run the server's URL or the call itself, as 'Llama(...)'"
         )
     found = json.loads(rest.partition("\n")[0])
-    if found["lost"]:
-        lost = ", ".join(found["lost"])
-        logging.getLogger("perfdoctor").warning("%s is measured without %s: code cannot be replayed", name, lost)
+    told = UserScript(found["places"], [Callback(*each) for each in found["callbacks"] or []])
+    if found["callbacks"] is None:
+        # Such a script is a server, or waits for something. Only its Llama() can be measured, in a plain process.
+        told.lost = [*found["code"], "the script's own requests, as it made none"]
+        captured = Captured(told)
+    else:
+        captured = Captured(told, command.script, found["model_number"])
     request = {"temperature" if key == "temp" else key: value for key, value in found["request"].items()}
     request = {key: value for key, value in request.items() if key not in _WORKLOAD and value is not None}
     return replace(
         command,
         script=[],
+        captured=captured,
         keywords={**found["keywords"], **command.keywords},
         request={**request, **command.request},
         env={**found["env"], **command.env},

@@ -15,7 +15,8 @@ from perfdoctor.engines.ollama.server import address
 from perfdoctor.engines.relay.exchange import Exchange
 from perfdoctor.engines.relay.relay import Relay
 from perfdoctor.record.errors import UserError
-from perfdoctor.settings.command import Command
+from perfdoctor.record.user_script import UserScript
+from perfdoctor.settings.command import Captured, Command
 from perfdoctor.settings.descriptions import ENDPOINT
 from perfdoctor.settings.dialects.ollama_options import LOAD_OPTIONS, as_private
 from perfdoctor.workloads.captured import profile_from_request
@@ -74,7 +75,8 @@ def run_of_call(command: Command, name: str, variable: str, url: str, exchange: 
     request = profile_from_request(asked, name).request
     request |= {"model": body["model"]} if isinstance(body.get("model"), str) and body["model"] else {}
     run = Command(ENDPOINT.kind, url=url, api_key=exchange.key or None, request=request | command.request)
-    run = with_model_found(run)
+    told = UserScript(lost=["the script's own code"])
+    run = replace(with_model_found(run), captured=Captured(told))
     options = body["options"] if run.hosted and isinstance(body.get("options"), dict) else {}
     if not (loading := {key: value for key, value in options.items() if key in LOAD_OPTIONS and value is not None}):
         return run
@@ -82,6 +84,7 @@ def run_of_call(command: Command, name: str, variable: str, url: str, exchange: 
         return replace(as_private(run), keywords=loading)
     except UserError as error:
         logging.getLogger("perfdoctor").warning("%s is measured without %s. %s", name, ", ".join(loading), error)
+        told.lost += list(loading)
         return run
 
 

@@ -5,33 +5,22 @@ The model is loaded only if the script needs it before then, to count tokens for
 
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
-import inspect
 import json
 import os
-import runpy
 import sys
 import threading
+
+import users_script  # type: ignore[import-not-found]
 
 MARK = "perfdoctor captured: "
 CALL_SECONDS = 10  # a script that is a server makes no request by itself
 VARIABLES = ("GGML_", "LLAMA_", "CUDA_", "HIP_", "ROCR_", "HSA_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_")
-CALLS = ("__call__", "create_completion", "create_chat_completion", "generate")
-
-
-def plain(value):
-    """The value as JSON holds it. TypeError for one that cannot be replayed."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(getattr(value, "_grammar", None), str):
-        return value._grammar
-    if type(value).__name__ == "LlamaPromptLookupDecoding":
-        return {"prompt_lookup": {"max_ngram_size": value.max_ngram_size, "num_pred_tokens": value.num_pred_tokens}}
-    return json.loads(json.dumps(value))
 
 
 class Capture:
     def __init__(self, llama):
-        self.found = {"keywords": None, "request": {}, "lost": [], "env": {}}
+        self.found = {"keywords": None, "request": {}, "code": [], "env": {}, "places": {}, "callbacks": None}
+        self.models = 0
         self.environment = dict(os.environ)
         self.report = os.fdopen(os.dup(1), "w")
         self.ending = threading.Lock()
@@ -40,27 +29,28 @@ class Capture:
         llama.__getattr__ = lambda model, name: self.needed(model, name)
         llama.__del__ = lambda model: None
         llama.set_cache = lambda model, cache: self.found["keywords"].update(cache=cache is not None)
-        for name in CALLS:
+        for name in users_script.CALLS:
             setattr(llama, name, self.stand_in(getattr(llama, name)))
 
-    def arguments(self, function, args, kwargs):
-        names = list(inspect.signature(function).parameters)[1:]
-        kept = {}
-        for name, value in {**dict(zip(names, args)), **kwargs}.items():  # noqa: B905 (Python 3.8)
-            try:
-                if name not in ("prompt", "messages", "tokens"):
-                    kept[name] = plain(value)
-            except (TypeError, ValueError):
-                self.found["lost"].append(name)
-        return kept
+    def arguments(self, given, what):
+        """Return those that are data, and note the ones that are code, and the lines that set them."""
+        given = {name: value for name, value in given.items() if name not in ("prompt", "messages", "tokens")}
+        self.found["code"] += [name for name, value in given.items() if not users_script.is_plain(value)]
+        frame = users_script.users_frame()
+        if frame:
+            self.found["places"].update(users_script.lines_that_set(given, frame))
+            self.found["places"][what] = users_script.place_of(frame.f_code.co_filename, frame.f_lineno)
+        return {name: users_script.plain(value) for name, value in given.items() if users_script.is_plain(value)}
 
     def made(self, model, args, kwargs):
         model.__dict__["_put_off"] = (args, kwargs)
-        keywords = self.arguments(self.load, args, kwargs)
-        if keywords.get("embedding") or keywords.get("vocab_only"):
+        model.__dict__["_number"] = self.models
+        self.models += 1
+        given = users_script.by_name(self.load, args, kwargs)
+        if given.get("embedding") or given.get("vocab_only"):
             self.needed(model, "verbose")
             return
-        model.__dict__["_keywords"] = self.found["keywords"] = keywords
+        model.__dict__["_keywords"] = self.found["keywords"] = self.arguments(given, "Llama()")
         self.wait_for_call()
 
     def wait_for_call(self):
@@ -84,7 +74,15 @@ class Capture:
     def stand_in(self, function):
         def called(model, *args, **kwargs):
             self.found["keywords"] = model.__dict__.get("_keywords", self.found["keywords"])
-            self.found["request"] = self.arguments(function, args, kwargs)
+            given = users_script.by_name(function, args, kwargs)
+            self.found["request"] = self.arguments(given, "the call")
+            self.found["model_number"] = model.__dict__["_number"]
+            self.found["callbacks"] = [each[:3] for each in users_script.callbacks_in(given)]
+            frame = users_script.users_frame()
+            if frame and (given.get("stream") or function.__name__ == "generate"):
+                inside = frame.f_code.co_name
+                name = "the loop that reads the stream" if inside == "<module>" else f"the loop in {inside}()"
+                self.found["callbacks"].append((name, "loop", self.found["places"]["the call"]))
             self.finish()
 
         return called
@@ -101,9 +99,7 @@ class Capture:
 
 
 def main():
-    as_module = sys.argv[1] == "-m"
-    del sys.argv[: 2 if as_module else 1]
-    sys.path[0] = "" if as_module else os.path.dirname(os.path.abspath(sys.argv[0]))
+    run = users_script.enter(sys.argv[1:])
     try:
         import llama_cpp
     except Exception:  # a script that calls a server needs none, and one that does need it meets the same error
@@ -111,13 +107,7 @@ def main():
     else:
         capture = Capture(llama_cpp.Llama)
     try:
-        if as_module:
-            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(sys.argv[0], run_name="__main__")
-        for thread in threading.enumerate():
-            if thread is not threading.current_thread() and not thread.daemon:
-                thread.join()
+        run()
     finally:
         if capture and capture.found["keywords"] is not None:
             capture.finish()

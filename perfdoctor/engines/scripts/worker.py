@@ -18,12 +18,41 @@ PR_SET_PTRACER = 0x59616D61
 
 
 class Worker:
-    def __init__(self, tell):
-        self.tell = tell
+    def __init__(self):
+        self.orders = os.fdopen(os.dup(0))
+        self.replies = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
         self.llama = None
         self.prompt = []
 
+    def tell(self, message):
+        self.replies.write(json.dumps(message) + "\n")
+        self.replies.flush()
+
+    def fail(self, error):
+        traceback.print_exc()
+        sys.stderr.flush()
+        self.tell({"error": f"{type(error).__name__}: {error}"})
+
+    def next_order(self):
+        line = self.orders.readline()
+        return json.loads(line) if line else None
+
+    def serve(self):
+        """Carry out orders until there are no more. Yield each piece of an answer's text as it comes."""
+        for order, argument in iter(self.next_order, None):
+            try:
+                done = (yield from self.answer(argument)) if order == "ask" else getattr(self, order)(argument)
+                self.tell({"done": done})
+            except Exception as error:
+                self.fail(error)
+
     def load(self, keywords):
+        import llama_cpp
+
+        return self.load_into(llama_cpp.Llama.__new__(llama_cpp.Llama), llama_cpp.Llama.__init__, keywords)
+
+    def load_into(self, llama, initialise, keywords):
         import llama_cpp
 
         self.binding = llama_cpp
@@ -34,7 +63,8 @@ class Worker:
         cache, verbose = keywords.pop("cache", None), keywords.get("verbose", True)
         # The load is always logged; the requests only if the user has them logged.
         keywords["verbose"] = True
-        self.llama = llama = llama_cpp.Llama(**keywords)
+        initialise(llama, **keywords)
+        self.llama = llama
         if cache:
             llama.set_cache(llama_cpp.LlamaRAMCache())
         if not verbose:
@@ -72,6 +102,11 @@ class Worker:
         return found
 
     def ask(self, body):
+        for _ in self.answer(body):
+            pass
+
+    def answer(self, body):
+        """Yield each piece of text, and return the answer's times and counts."""
         llama, clock, chunks, finish = self.llama, time.perf_counter, [], None
         call = llama.create_chat_completion if "messages" in body else llama.create_completion
         # Like the server, and unlike a bare call, it passes over a field that this version does not know.
@@ -96,6 +131,7 @@ class Worker:
                 if now > next_sign:
                     next_sign = now + 0.2
                     self.tell({"generating": True})
+                yield text
         timers = self.timers("llama_perf_context", "llama_get_timings")
         prompt = list(self.prompt)
         shared = next((i for i, token in enumerate(held[: len(prompt)]) if token != prompt[i]), len(held))
@@ -147,24 +183,11 @@ def library_of(binding):
 
 
 def main():
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    worker = Worker()
     # The user's own program finds the binding from its folder; this script's neighbours must shadow nothing.
     sys.path[0] = ""
-
-    def tell(message):
-        replies.write(json.dumps(message) + "\n")
-        replies.flush()
-
-    worker = Worker(tell)
-    for line in sys.stdin:
-        order, argument = json.loads(line)
-        try:
-            tell({"done": getattr(worker, order)(argument)})
-        except Exception as error:
-            traceback.print_exc()
-            sys.stderr.flush()
-            tell({"error": f"{type(error).__name__}: {error}"})
+    for _ in worker.serve():
+        pass
 
 
 if __name__ == "__main__":

@@ -34,14 +34,15 @@ class Detail(IntEnum):
 
 # How many causes get an entry of their own, unless more are confirmed. The others are only named.
 _ENTRIES = {Detail.BARE: 1, Detail.LEAST: 1, Detail.FEW: 2, Detail.BRIEF: 3, Detail.SHORT: 4}
+_FIXES_SHOWN = {Detail.BARE: 1, Detail.LEAST: 2, Detail.FEW: 3}
 
 
 def finding_lines(result: Result, detail: Detail) -> Iterator[Line]:
     present = [run.name for run in result.runs if run.status != "skipped"]
     measured = any(run.gen_tps for run in result.runs)
     groups = _grouped(result.findings, detail == Detail.ALL, measured)
-    # Of the runs in which a cause is as sure, the slowest speaks for it: the verdict is about that one.
-    rates = {run.name: run.gen_tps or 0.0 for run in result.runs}
+    # Of the runs in which a cause is as sure, the verdict's subject speaks for it, or else the slowest.
+    rates = {run.name: 0.0 if run.name == result.subject else run.gen_tps or 0.0 for run in result.runs}
     groups = [sorted(group, key=lambda it: (it.status != group[0].status, rates.get(it.run, 0.0))) for group in groups]
     leading = [group for group in groups if not group[0].root]
     shared = [group for group in leading if measured and detail < Detail.ALL and _is_shared(group, result)]
@@ -102,14 +103,15 @@ def _entry(group: list[Finding], present: list[str], detail: Detail, quoting: bo
     yield 2, heading + Text(f": {_effects(first)}" if first.status == "ruled-out" else ""), True
     if first.status in FLAGGED or detail == Detail.ALL:
         yield from _details(first, quoting, detail)
+        yield from _fixes([finding for finding in group if finding.status in FLAGGED] or [first], detail)
     elif first.status == "harmless" or first.cause == SETTING_DIFFERS:
         yield _detail(first.summary, "dim")
         if first.status == "harmless" and first.fix and detail >= Detail.USUAL:
             yield _detail(f"A little better: {first.fix}", "dim")
     if detail < Detail.USUAL:
         return
-    if len({(finding.fix, bool(finding.effects) and finding.run) for finding in alike}) > 1:
-        yield _detail(f"That is for {first.run}; --verbose gives each its own.", "dim")
+    if first.effects and len(alike) > 1:
+        yield _detail(f"The figures are for {first.run}; --verbose gives each its own.", "dim")
     if others := [f"{finding.status.replace('-', ' ')} in {finding.run}" for finding in group if finding not in alike]:
         yield _detail(f"It is {', '.join(others)}.", "dim")
 
@@ -134,11 +136,23 @@ def _details(finding: Finding, quoting: bool, detail: Detail) -> Iterator[Line]:
     elif finding.open_reason and (quoting or finding.effects or finding.status == "possible"):
         so_far = f": {_effects(finding)}" if finding.effects else ""
         yield _detail(f"{'Open' if finding.effects else 'To settle it'}: {finding.open_reason}{so_far}")
-    for index, line in enumerate((finding.fix or "").splitlines()):
-        text = Text.assemble("" if index else _FIX, (plain(line), "bold"))
-        yield _DETAIL + len(_FIX) * bool(index), text, not _is_command(line)
-    if finding.behaviour and not confirmed:
-        yield _detail(f"This also changes: {finding.behaviour}")
+
+
+def _fixes(findings: list[Finding], detail: Detail) -> Iterator[Line]:
+    """Yield each different fix of one cause, with the runs that it is for."""
+    runs_by_fix: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.fix:
+            runs_by_fix.setdefault(finding.fix, []).append(finding.run)
+    is_for_all = len(runs_by_fix) == 1 and all(finding.fix for finding in findings)
+    shown = list(runs_by_fix.items())[: _FIXES_SHOWN.get(detail)]
+    for fix, runs in shown:
+        label = _FIX if is_for_all else f"Fix for {listed(list(dict.fromkeys(runs)))}: "
+        for index, line in enumerate(fix.splitlines()):
+            text = Text.assemble("" if index else plain(label), (plain(line), "bold"))
+            yield _DETAIL + len(_FIX) * bool(index), text, not _is_command(line)
+    if findings[0].behaviour and findings[0].status != "confirmed":
+        yield _detail(f"This also changes: {findings[0].behaviour}")
 
 
 def _is_command(line: str) -> bool:

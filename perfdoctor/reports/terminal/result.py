@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from perfdoctor.analysis.outcomes import FIXED, NO_TIME, NOT_REACHED
 from perfdoctor.record.number import number
 from perfdoctor.record.result import Result
 from perfdoctor.reports.breakdown import breakdown
@@ -117,8 +118,9 @@ def _differences(result: Result, detail: Detail) -> Iterator[Line]:
 
 
 def _fixed(result: Result, detail: Detail) -> Iterator[Line]:
-    """The slowest run first, and where room is short, that one alone."""
-    rates, most = {run.name: run.gen_tps or 0.0 for run in result.runs}, None if detail >= Detail.SHORT else 1
+    """The verdict's subject first, then the slowest; and where room is short, the first alone."""
+    rates = {run.name: 0.0 if run.name == result.subject else run.gen_tps or 0.0 for run in result.runs}
+    most = None if detail >= Detail.SHORT else 1
     accounts = sorted((each for each in result.accounts if len(each.parts) > 1), key=lambda each: rates[each.run])
     for account in accounts[:most] if detail > Detail.LEAST else []:
         parts = " + ".join(f"{figure} {name}" for name, figure in account_figures(account)).replace("+ -", "- ")
@@ -127,7 +129,12 @@ def _fixed(result: Result, detail: Detail) -> Iterator[Line]:
     for fixed in sorted(result.fixed, key=lambda each: rates[each.run])[:most]:
         effects = ", ".join(effect_phrase(effect) for effect in telling_effects(fixed.effects, with_generation=True))
         yield text_line(f"Fixed {fixed.run}, about {number(fixed.gen_tps)} t/s. Measured afresh: {effects}:")
-        yield from command_lines(fixed.command)
+        if fixed.steps:
+            yield from (text_line(step, "bold", 4) for step in fixed.steps.splitlines())
+        else:
+            yield from command_lines(fixed.command)
+        if fixed.added:
+            yield text_line(f"{fixed.added} was proved by itself, and is not in those figures.", indent=4)
         if fixed.behaviour:
             yield text_line(f"This also changes: {'; '.join(fixed.behaviour)}", indent=4)
 
@@ -143,14 +150,26 @@ def _figures(result: Result) -> Iterator[Line]:
         )
 
 
+def _more_time(result: Result) -> str:
+    """Return a sentence on the first experiment that the budget did not hold, or nothing."""
+    owed = [each for each in result.left_out if each.reason in (NO_TIME, NOT_REACHED)]
+    flagged = [(each.cause, each.run) for each in result.findings if each.status in ("likely", "possible")]
+    owed.sort(key=lambda each: flagged.index(key) if (key := (each.cause, each.run)) in flagged else len(flagged))
+    if not owed:
+        return ""
+    what = "the fixed command" if owed[0].cause == FIXED else owed[0].cause
+    seconds = f"About {owed[0].cost_seconds:.0f} s more" if owed[0].cost_seconds else "More time"
+    others = f", and {len(owed) - 1} more would follow" if owed[1:] else ""
+    return f"{seconds} would test {what} in {owed[0].run}{others}. "
+
+
 def _footnotes(result: Result, detail: Detail) -> Iterator[Line]:
     # The line at the top has already said how to get a log that tells.
     notes = [note for note in result.notes if not (result.to_collect and note.endswith(result.to_collect))]
+    notes = [note for note in notes if note not in result.verdict]
     if detail < Detail.USUAL:
         yield from (text_line(note, "dim") for note in notes[: None if detail == Detail.SHORT else 1])
-        owed = len({each.cause for each in result.left_out})
-        more = [f"{owed} left for --resume"] * bool(owed) + [f"{len(result.notes)} notes"] * (len(result.notes) > 1)
-        yield text_line(f"--verbose shows the rest{': ' * bool(more)}{', '.join(more)}.", "dim")
+        yield text_line(f"{_more_time(result)}--verbose shows the rest.", "dim")
         return
     verbose, limits = detail == Detail.ALL, []
     if result.ceilings:

@@ -108,7 +108,9 @@ def _measured_row(run: RunSummary, result: Result) -> dict[str, str]:
     rate = number(run.gen_tps)
     if not result.comparisons and run.gen_tps_low and run.gen_tps_high:
         decimals = len(rate.partition(".")[2])
-        rate += f" ±{max((run.gen_tps_high - run.gen_tps_low) / 2, 10**-decimals):.{decimals}f}"
+        margin = max((run.gen_tps_high - run.gen_tps_low) / 2, 10**-decimals)
+        # The interval is one of factors, which a margin stands for only while it is narrow.
+        rate += f" ±{margin:.{decimals}f}" if run.gen_tps_high < 2 * run.gen_tps_low else " (noisy)"
     if any(each.clients for each in result.runs):
         return {"t/s": rate, "ratio": share.partition(" ")[0], **round_figures(run), "GPU": _load(run)["GPU"]}
     return {

@@ -83,8 +83,11 @@ def as_typed(command: Command) -> tuple[Command, list[str]]:
     name, server = command.hosted.name or "", command.hosted.server
     notes = [f'"options": {json.dumps(command.keywords)} in each request'] if command.keywords else []
     if server and (command.url or (command.env == server.variables and not command.wrapper)):
-        words = ["ollama", "run", name] if server.url == DEFAULT_ADDRESS else [server.url, "--model", name]
-        return Command(command.engine, words), notes
+        if server.url == DEFAULT_ADDRESS:
+            return Command(command.engine, ["ollama", "run", name]), notes
+        if command.url:
+            return Command(command.engine, [server.url, "--model", name]), notes
+        return Command(command.engine, ["ollama", "run", name], env={"OLLAMA_HOST": server.url}), notes
     if command.program[1:] == ["run"]:
         return replace(command, program=[*command.program, *filter(None, [name])]), notes
     return command, [f"the model: {name}"] * bool(name) + notes
