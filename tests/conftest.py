@@ -1,10 +1,12 @@
 import socket
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
 from perfdoctor.demo.install import install, matched_engines
 from perfdoctor.demo.model import TINY_VOCAB, demo_model, write_model
+from perfdoctor.engines.running import processes
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -68,3 +70,10 @@ def model():
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("models") / "tiny.gguf", vocab=TINY_VOCAB)
+
+
+@pytest.fixture(autouse=True)
+def only_own_servers(monkeypatch):
+    """A test finds the servers that it has started, and none of the machine's or of another worker's."""
+    everywhere = processes.candidates
+    monkeypatch.setattr(processes, "candidates", lambda: [p for p in everywhere() if psutil.Process() in p.parents()])

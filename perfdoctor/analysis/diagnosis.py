@@ -89,7 +89,8 @@ def _case(recording: Recording, run: RunSummary, runs: list[RunSummary]) -> Case
     peers = [peer for peer in runs if peer is not run and are_alike(recording, run.name, peer.name)]
     # A log joined to a recording, or a server elsewhere, did not run on the recorded machine.
     source = about(run.engine).source
-    if source == "log" or (source == "url" and not run.peak_memory_mib and not run.usage):
+    is_seen_here = run.peak_memory_mib or run.usage or recording.kind == "check"
+    if source == "log" or (source == "url" and not is_seen_here):
         return Case(run, peers)
     profile = recording.profile and replace(recording.profile, depth=run.depth or 0)
     return Case(run, peers, recording.host, recording.model_for(run.name), profile)

@@ -127,7 +127,8 @@ def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fi
         added = [e.change for e in _kept(recording, run.name) if not experiment.change.holds(e.change)]
         if change != experiment.change:
             one.added = _spelt(reduce(Change.then, added), run)
-        if about(run.engine).source == "url" or host_of(run.facts).schedules or run.facts.script:
+        is_a_url = any(about(it.engine).source == "url" for it in recording.runs if it.name == experiment.trial)
+        if is_a_url or host_of(run.facts).schedules or run.facts.script:
             one.steps = where_it_goes(change, run.facts) or _spelt(change, run)
         fixed.append(one)
     return fixed

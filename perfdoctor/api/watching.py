@@ -11,7 +11,7 @@ from perfdoctor.record.errors import UserError
 
 
 def watch(
-    server: int | str,
+    server: int | str | None = None,
     *,
     listen: int | None = None,
     run: str | Callable[[str], object] | None = None,
@@ -22,16 +22,18 @@ def watch(
     out: PathLike | None = None,
     progress: bool = False,
 ) -> Result:
-    """Watch a running server, given by its PID or URL, under its own traffic, and diagnose it.
+    """Watch a running server, given by its PID or URL or else the only one here, under its own traffic.
 
     With `listen`, a loopback port relays to the server and times each request. `run` is a command line, or a function
     that is given the relay's URL; the watch ends when it does. Otherwise it ends after `budget` seconds or on Ctrl-C.
     Without a relay, `budget` is 60 by default. `progress` reports on standard error.
     """
+    from perfdoctor.engines.running.processes import server_to_watch
+    from perfdoctor.engines.running.target import find_target
     from perfdoctor.watch.session import Session
-    from perfdoctor.watch.target import find_target
 
     with own_errors():
+        server = server_to_watch() if server is None else server
         named = str(given.whole("server", server, 1)) if isinstance(server, int) else given.text("server", server)
         if listen is not None and given.whole("listen", listen, 0) > 65535:
             raise UserError(f"listen takes a port up to 65535, not {listen}.")

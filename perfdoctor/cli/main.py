@@ -43,11 +43,14 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Find out why a model is slower than it should be in llama.cpp, and what to type to fix it."""
+    """Find out why a model is slower than it should be in llama.cpp, and what to type to fix it.
+
+    With no command, it runs `check` on the servers that are running.
+    """
 
 
 def build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     # Only the command that was asked for is imported: start-up time is most of what `diagnose` takes.
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
@@ -122,9 +125,16 @@ def main() -> None:
         raise
 
 
+def _with_a_command(arguments: list[str]) -> list[str]:
+    """Return the arguments, as those of `check` if they name no command."""
+    is_completing = "_PERFDOCTOR_COMPLETE" in os.environ
+    is_bare = all(word in ("--json", "--verbose", "-v") for word in arguments)
+    return ["check", *arguments] if is_bare and not is_completing else arguments
+
+
 def _run() -> None:
     try:
-        build_app(sys.argv[1:])(prog_name="perfdoctor")
+        build_app(arguments := _with_a_command(sys.argv[1:]))(arguments, prog_name="perfdoctor")
     except (UserError, EngineError, OSError) as error:
         _give_up(str(error))
     except KeyboardInterrupt:

@@ -9,7 +9,10 @@ from perfdoctor.cli.output import exit_code, invocation, show
 
 
 def watch(
-    pid_or_url: Annotated[str, typer.Argument(metavar="PID|URL", help="A running server.", show_default=False)],
+    pid_or_url: Annotated[
+        str | None,
+        typer.Argument(metavar="[PID|URL]", help="A running server. Default: the only one here.", show_default=False),
+    ] = None,
     listen: Annotated[
         int | None,
         typer.Option(min=0, max=65535, metavar="PORT", help="Relay this loopback port to the server; 0 picks one."),
@@ -36,9 +39,11 @@ def watch(
     With --listen, clients reach the server through a relay, which times each request and says why the cache missed.
     """
     from perfdoctor.api.diagnosing import finished
+    from perfdoctor.engines.running.processes import server_to_watch
+    from perfdoctor.engines.running.target import find_target
     from perfdoctor.watch.session import Session
-    from perfdoctor.watch.target import find_target
 
+    pid_or_url = server_to_watch() if pid_or_url is None else pid_or_url
     target = find_target(pid_or_url, pid)
     target.api_key, target.log = api_key or target.api_key, log or target.log
     # A program's arguments can hold a prompt.

@@ -1,6 +1,7 @@
 """What `compare` says before it has finished: each suspect with its fix, and then the first rates."""
 
 from perfdoctor.analysis.diagnosis import suspects
+from perfdoctor.analysis.findings import is_of_the_machine
 from perfdoctor.measure.job import Job
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.number import listed, number
@@ -48,7 +49,12 @@ class Commentary:
     def _tell(self, findings: list[Finding]) -> None:
         news: dict[tuple[str, str | None], list[Finding]] = {}
         for finding in findings:
-            if not finding.root and (key := (finding.cause, finding.fix)) not in self._told:
+            # A load keeps the machine busy too, so what is said of the machine waits for the whole measurement.
+            if (
+                not finding.root
+                and not is_of_the_machine(finding)
+                and (key := (finding.cause, finding.fix)) not in self._told
+            ):
                 news.setdefault(key, []).append(finding)
         for (cause, fix), alike in news.items():
             self._told.add((cause, fix))

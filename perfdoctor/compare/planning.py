@@ -7,8 +7,11 @@ from pathlib import Path
 from perfdoctor.compare.resume import Arguments, check_same_workload, joined, recall, with_workload_of
 from perfdoctor.compare.sweeps import swept
 from perfdoctor.engines.ollama.lookup import with_model_found
+from perfdoctor.engines.running.look import with_what_is_behind
+from perfdoctor.engines.running.processes import the_running_server
 from perfdoctor.measure.plan import Plan, commands_for, found_commands
 from perfdoctor.measure.task import for_its_task
+from perfdoctor.probes.host import read_host
 from perfdoctor.record.change import Change
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import Recording
@@ -38,9 +41,12 @@ def plan_for(
     if resume and earlier:
         arguments = _recalled(arguments, resume, earlier)
     if not arguments.model and not arguments.runs:
-        raise UserError(
-            f"Name a model, as in `perfdoctor {kind} model.gguf`, or give a --run. Or try `perfdoctor demo`."
-        )
+        if not (url := the_running_server(kind, "--run ")):
+            raise UserError(
+                f"No server is running. Name a model, as in `perfdoctor {kind} model.gguf`, or give a --run. "
+                "Or try `perfdoctor demo`."
+            )
+        arguments = replace(arguments, runs=[url])
     profile = adjusted(load_profile(arguments.profile), arguments.depth, arguments.clients, arguments.turns)
     plan = Plan("compare", {}, profile, out=resume or out, resumed=earlier)
     change = Change(arguments.settings)
@@ -110,4 +116,5 @@ def _with_details(commands: dict[str, Command], details: ServerDetails, model: s
             command = with_config(replace(command, config_path=str(details.configs[index])))
         # With a key, a PID or a log, more can be seen of an Ollama.
         commands[name] = command if command == commands[name] else with_model_found(command, model)
+        commands[name] = with_what_is_behind(commands[name], read_host())
     return commands

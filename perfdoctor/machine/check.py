@@ -9,8 +9,12 @@ from perfdoctor.causes.evidence.rebuild import wanted_backend
 from perfdoctor.engines.discovery.find import Found, find_engines
 from perfdoctor.engines.discovery.inspect import inspect_engine
 from perfdoctor.engines.ollama.lookup import NO_FILE
+from perfdoctor.engines.running.processes import Server, app_of, running_servers
+from perfdoctor.engines.running.target import find_target
 from perfdoctor.machine.checkup import checkup
 from perfdoctor.machine.ollama import look_at_ollama
+from perfdoctor.machine.running import check_servers
+from perfdoctor.machine.serving import joined
 from perfdoctor.probes.gpu.toolkit import find_toolkit
 from perfdoctor.probes.host import read_host
 from perfdoctor.probes.kernel_files import ROOT
@@ -22,6 +26,20 @@ from perfdoctor.record.recording import Run
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.descriptions import LLAMA_CLI, LLAMA_SERVER, PYTHON, PYTHON_SERVER
 from perfdoctor.settings.effective import facts_of
+from perfdoctor.settings.hosts import NO_HOST
+
+
+def check_what_runs(named: str | None, with_installed: bool) -> Checkup:
+    """Check the server that a PID or URL names, or else all that are running. With none, check what is installed."""
+    if named:
+        target = find_target(named, None)
+        servers = [Server(target, app_of(target.process) if target.process else NO_HOST)]
+    else:
+        servers = running_servers()
+    if not servers:
+        return run_check(None, None, None)
+    checkups = check_servers(servers)
+    return joined(checkups, run_check(None, None, None) if with_installed and not named else None)
 
 
 def run_check(model_path: Path | None, llama_cpp: Path | None, python: str | None, root: Path = ROOT) -> Checkup:

@@ -15,10 +15,16 @@ _BAD_BUILDS = ("cpu-only-build", "no-simd-build")
 
 
 def checkup(
-    host: Host, model: Model | None, runs: list[Run], toolkit: Toolkit | None, python: str, held_mib: float = 0.0
+    host: Host,
+    model: Model | None,
+    runs: list[Run],
+    toolkit: Toolkit | None,
+    python: str,
+    held_mib: float = 0.0,
+    is_here: bool = True,
 ) -> Checkup:
-    """`held_mib` is the memory that Ollama has given the model now."""
-    result = diagnose(Recording("check", finished=True, host=host, model=model, runs=runs))
+    """`held_mib` is what Ollama has given the model now. A run that is not `is_here` is on another machine."""
+    result = diagnose(Recording("check", finished=True, host=host if is_here else None, model=model, runs=runs))
     found = [run for run in runs if run.status != "skipped"]
     uses = [gpu_use(run, host, result.findings, toolkit, python) for run in found]
     result.verdict = gpu_verdict(uses, found, host)

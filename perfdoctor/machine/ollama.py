@@ -16,7 +16,7 @@ from perfdoctor.record.recording import Run
 from perfdoctor.record.units import MIB
 from perfdoctor.settings.command import Command, Hosted, HostServer
 from perfdoctor.settings.descriptions import OLLAMA
-from perfdoctor.settings.dialects.ollama_options import LOAD_OPTIONS
+from perfdoctor.settings.dialects.ollama_options import LOAD_OPTIONS, read_options
 from perfdoctor.settings.environment import bearing_on_speed, of_ollama
 
 
@@ -63,6 +63,9 @@ def look_at_ollama(model: str | None, may_start: bool = True) -> Seen | None:
     own = shown.parameters if shown else parameters_of(named.hosted.store, name)
     run.facts.host_settings |= {option: str(own[option]) for option in sorted(LOAD_OPTIONS) if option in own}
     held = client.find_loaded(name) if server else None
+    # The context is left to `fit`, which sizes it.
+    chosen = {key: value for key, value in read_options(own).items() if key != "n_ctx"}
+    run.facts = replace(run.facts, **chosen, origin=run.facts.origin | dict.fromkeys(chosen, "flag"))
     held_mib = (held.size_vram or held.size) / MIB if held else 0.0
     return Seen(run, named.hosted.weights, held_mib, projector_of(named.hosted.store, name))
 

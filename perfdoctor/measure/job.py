@@ -31,6 +31,7 @@ from perfdoctor.record.model import Model
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import Recording, Slice
 from perfdoctor.record.store import Writer, new_folder, remember_latest
+from perfdoctor.settings.command import Command
 from perfdoctor.settings.edit import model_of
 from perfdoctor.workloads.conversations import of_first_request
 
@@ -78,7 +79,7 @@ class Job:
             self._neighbours = exits.enter_context(Neighbours())
             self._sampler = sampler = exits.enter_context(Sampler(self.clock, self._writer.add_sample))
             self.fleet = Fleet(self.recording, sampler, self.progress, self.budget, self.clock, self._pauses)
-            self.fleet.command_for = lambda name: self._ollama.command_for(name, self.fleet.commands)
+            self.fleet.command_for = self._command_for
             exits.callback(self._ollama.restore)
             exits.callback(self.fleet.stop_all)
             self.lengths = Lengths(self.recording, self.fleet)
@@ -107,6 +108,14 @@ class Job:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self.recording.finished = error is None
         self._exits.close()
+
+    def _command_for(self, name: str) -> Command:
+        """Return what is started for a run. Beside a changed copy of a running server, the control is a copy too."""
+        commands = self.fleet.commands
+        beside = (other for other in self._ollama.together if self.fleet.root(other) is self.fleet.root(name))
+        if commands[name].behind and any(not commands[other].url for other in beside):
+            return commands[name].as_copy()
+        return self._ollama.command_for(name, commands)
 
     def clock(self) -> float:
         return self._offset + time.monotonic() - self._began
@@ -245,6 +254,7 @@ def _models(plan: Plan) -> dict[str, Model]:
     """By run. Every local one is read, so that a bad file stops the job before anything is loaded."""
     local = {name: each for name, each in plan.commands.items() if each.hosted or not (each.url or each.container)}
     paths = {name: model_of(command) for name, command in local.items()}
+    paths |= {name: command.behind.model_file for name, command in plan.commands.items() if command.behind}
     read = {path: read_model(path) for path in dict.fromkeys(paths.values()) if path}
     models = list(read.values())
     earlier = plan.resumed.model if plan.resumed else None

@@ -79,7 +79,7 @@ class Trials:
 
     def spelt(self, run: str, change: Change) -> str:
         facts = self._recording.run(run).facts
-        return spell(change, self._job.fleet.commands[run].engine, facts.flags) or STEADY_CLIENT
+        return spell(change, self._job.fleet.commands[run].as_copy().engine, facts.flags) or STEADY_CLIENT
 
     def new_stage(self) -> str:
         used = {piece.stage for piece in self._recording.slices} | {e.stage for e in self._recording.experiments}

@@ -57,6 +57,23 @@ class Simd:
 
 
 @dataclass
+class Serving:
+    """A server that is running now. Its facts and findings are those of its run."""
+
+    run: str
+    title: str
+    pid: int | None = None
+    url: str | None = None
+    model: str | None = None  # its name
+    gen_tps: float | None = None  # by its own log
+    should_tps: float | None = None  # predicted, with everything mended that is likely to be in the way
+    low: float | None = None  # the range that is predicted with the settings mended
+    high: float | None = None
+    next_step: str = ""  # the command that measures it, and proves a fix
+    must_stop: bool = False  # first, since there is no room for a copy beside it
+
+
+@dataclass
 class Checkup:
     result: Result
     host: Host
@@ -65,6 +82,7 @@ class Checkup:
     toolkit: Toolkit | None = None
     gpu_use: list[GpuUse] = field(default_factory=list)
     simd: dict[str, Simd] = field(default_factory=dict)  # by run, where the engine says
+    running: list[Serving] = field(default_factory=list)  # the one with most to gain first
 
 
 def offered_simd(host: Host) -> list[str]:

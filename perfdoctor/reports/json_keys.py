@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from perfdoctor.record.activity import Tally
 from perfdoctor.record.change import Change
-from perfdoctor.record.checkup import Checkup, Fit, GpuUse, Simd
+from perfdoctor.record.checkup import Checkup, Fit, GpuUse, Serving, Simd
 from perfdoctor.record.facts import Buffer, Device, Facts
 from perfdoctor.record.finding import Effect, Finding, Unchecked
 from perfdoctor.record.forecast import Alternative, DeviceMemory, Download, Forecast, MemoryUse
@@ -85,7 +85,8 @@ KEYS: dict[type, str] = {
     Ceiling: "run gen_tps bytes_per_token bandwidth_gbs basis",
     LeftOut: "cause run reason cost_seconds",
     Check: "name outcome detail comparison limit settle_seconds",
-    Checkup: "host model fit toolkit gpu_use simd",
+    Checkup: "host model fit toolkit gpu_use simd running",
+    Serving: "run title pid url model gen_tps should_tps low high next_step must_stop",
     Host: """system release machine python cpu_name cpu_flags logical_cpus physical_cores performance_cores
         efficiency_cpus allowed_cpus cpu_quota ram_mib available_mib memory_limit_mib memlock_limit_mib
         bandwidth_gbs rosetta container numa_nodes numa_balancing gpus gpu_note adapters_listed

@@ -1,9 +1,9 @@
 """A run as the user typed it, taken apart."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from perfdoctor.record.facts import EngineKind
+from perfdoctor.record.facts import EngineKind, Facts
 from perfdoctor.record.user_script import UserScript
 from perfdoctor.settings.descriptions import Description, about
 
@@ -80,6 +80,15 @@ class Captured:
 
 
 @dataclass
+class Behind:
+    """What this machine shows of the process behind a URL."""
+
+    facts: Facts
+    line: "Command | None" = None  # starts a copy of it, for changes that need a load
+    model_file: str | None = None
+
+
+@dataclass
 class Command:
     engine: EngineKind  # for a container, a guess until its image has been inspected
     program: list[str] = field(default_factory=list)  # llama-cli | llama serve | python -m llama_cpp.server | python
@@ -98,6 +107,7 @@ class Command:
     container: Container | None = None
     pid: int | None = None  # of the server behind a URL
     log_path: str | None = None
+    behind: Behind | None = None
     # Why the line cannot be run as it stands, though its settings can be read. with_config() raises the first.
     obstacles: list[str] = field(default_factory=list)
     hosted: Hosted | None = None
@@ -107,6 +117,10 @@ class Command:
     @property
     def kind(self) -> EngineKind:
         return self.recorded_as or self.engine
+
+    def as_copy(self) -> "Command":
+        """Return the line of the server behind a URL where that is known, with this run's requests."""
+        return replace(self.behind.line, request=self.request) if self.behind and self.behind.line else self
 
     @property
     def about(self) -> Description:

@@ -26,8 +26,7 @@ def with_change(command: Command, change: Change, flags: Collection[str] = ()) -
     for name, value in (needed or change.settings).items():
         command = _with_setting(command, name, value, flags)
     if change.env:
-        _require_ours(command, "variables")
-        command = with_env(ollama_options.as_private(command), change.env)
+        command = with_env(ollama_options.as_private(_ours(command, "variables")), change.env)
     if change.wrapper is not None:
         command = _with_wrapper(command, change.wrapper)
     return command
@@ -102,7 +101,7 @@ def _with_setting(command: Command, name: str, value: Any, flags: Collection[str
     setting = TABLE.get(name)
     if setting and setting.request:
         return _with_request_setting(command, setting, value, flags)
-    _require_ours(command, name)
+    command = _ours(command, name)
     if command.about.dialect == "options":
         return ollama_options.with_option(command, name, value)
     if command.about.is_binary:
@@ -137,12 +136,15 @@ def _with_request_setting(command: Command, setting: Setting, value: Any, flags:
 
 
 def _with_wrapper(command: Command, wrapper: list[str]) -> Command:
-    _require_ours(command, "wrapper")
+    command = _ours(command, "wrapper")
     if command.container and wrapper:
         raise UserError(f"{wrapper[0]} would bind the container's client and not the engine. Use --cpuset-cpus.")
     return replace(ollama_options.as_private(command), wrapper=list(wrapper))
 
 
-def _require_ours(command: Command, what: str) -> None:
+def _ours(command: Command, what: str) -> Command:
+    """Return a line that perfdoctor starts itself. A server that the user runs is never changed."""
+    command = command.as_copy()
     if command.about.source != "started":
         raise UserError(f"perfdoctor did not start this server, so it cannot change its {what}. Give its command line.")
+    return command

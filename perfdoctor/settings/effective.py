@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from perfdoctor.record.facts import ConfigIni, Facts, Origin
@@ -32,6 +34,10 @@ def facts_of(
 
     Without `request` nobody knows what clients send, so only llama-cli is given its sampler defaults.
     """
+    if command.behind:
+        sent = facts_of(replace(command, behind=None), request=request)
+        seen = deepcopy(command.behind.facts)
+        return replace(sent.over(seen), front_end=seen.front_end or sent.front_end)
     env = {} if command.about.source == "url" else environment_of(command, environ or {})
     facts = Facts(front_end=command.engine, env=bearing_on_speed(env), model_path=model_of(command))
     facts.script = command.captured.told if command.captured else None
@@ -62,8 +68,7 @@ def facts_of(
     if command.about.is_binary and "n_threads_batch" not in chosen and facts.n_threads:
         _fill(facts, {"n_threads_batch": facts.n_threads}, "default")
 
-    sent = settings_in(command.engine, {**(request or {}), **command.request})
-    _fill(facts, sent, "request")
+    _fill(facts, settings_in(command.engine, {**(request or {}), **command.request}), "request")
     facts.origin = {
         n: origin for n, origin in facts.origin.items() if origin != "default" or getattr(facts, n) is not None
     }

@@ -56,7 +56,7 @@ def _in_the_script(change: Change, script: UserScript) -> str:
     steps = []
     for name, value in change.settings.items():
         if callback := callbacks.get(name):
-            steps.append(f"make {callback.name} at {callback.place} cheaper, or leave it out")
+            steps.append(f"leave out {callback.name} at {callback.place}, or make it cheaper")
             continue
         alone = Change({name: value})
         spelt = spell(alone, PYTHON.kind).removesuffix(" in each call")

@@ -1,7 +1,7 @@
 """The speed that a run should have, and how its own rates stand to that."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from perfdoctor.predict.scenario import Scenario
 from perfdoctor.predict.speed.basis import basis_of
@@ -46,6 +46,13 @@ def expected_speed(case: Case) -> Speed:
         speed.prompt_low, speed.prompt_expected, speed.prompt_high = rates
         speed.tests = _tests(case, scenario)
     return speed
+
+
+def expected_after(case: Case, settings: dict[str, Any]) -> Range | None:
+    """Return the rate of generation with these settings changed, or None where none can be predicted."""
+    if _what_is_lacking(case):
+        return None
+    return token_seconds(scenario_of(case).changed(settings), generation_of(case).depth).rate(1)
 
 
 def generation_of(case: Case) -> Stretch:

@@ -30,8 +30,8 @@ def plan_tuning(
     if goal == "throughput" and not (resume or asked.clients or plan.profile.in_rounds):
         plan, asked = plan_for(replace(arguments, clients=_CLIENTS), ServerDetails(), out, resume, "tune")
     name = _chosen(plan.commands)
-    # A running Ollama is left alone: its line is measured in a server of our own, as every other line is.
-    plan.kind, plan.commands, plan.missing = "tune", {name: as_private(plan.commands[name])}, []
+    # A running server is left alone: its line is measured in a server of our own, as every other line is.
+    plan.kind, plan.commands, plan.missing = "tune", {name: as_private(plan.commands[name].as_copy())}, []
     if not can_change(plan.commands[name], Change({"n_threads": 1})):
         raise UserError("`tune` has to start the engine with other settings. Give --run the line that starts it.")
     if goal == "first-token" and not plan.profile.stream:

@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import quote
 
 from perfdoctor.engines.http.props import facts_from_props, with_props
+from perfdoctor.engines.running.polling import NoAnswer, Poller, routed_entries
 from perfdoctor.record.activity import Activity, Tally, Unload
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.facts import Facts
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.parsing.line import parse_run
-from perfdoctor.watch.polling import NoAnswer, Poller, routed_entries
 
 _NOT_SUPPORTED = 501
 _WHILE_A_REQUEST_WAITS = 2.0  # seconds

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from perfdoctor.engines.running.target import Target
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.scrub import without_secrets
 from perfdoctor.record.store import new_folder
@@ -15,7 +16,6 @@ from perfdoctor.reports.escape import plain
 from perfdoctor.watch import companion
 from perfdoctor.watch.live import RequestLines, live_load
 from perfdoctor.watch.relayed.watcher import RelayWatcher
-from perfdoctor.watch.target import Target
 from perfdoctor.watch.watcher import Watcher
 
 _UNATTENDED_SECONDS = 60.0

@@ -10,6 +10,9 @@ from typing import Any
 from perfdoctor.engines.http.props import with_props
 from perfdoctor.engines.ollama.watching import WatchedOllama
 from perfdoctor.engines.process import tree
+from perfdoctor.engines.running.local_server import SERVER, LocalServer, with_log
+from perfdoctor.engines.running.polling import NoAnswer, Poller
+from perfdoctor.engines.running.target import Target
 from perfdoctor.probes.host import read_host
 from perfdoctor.probes.sampling.process_counters import descendants
 from perfdoctor.probes.sampling.sampler import Sampler
@@ -22,10 +25,7 @@ from perfdoctor.record.samples import Phase, Sample
 from perfdoctor.record.scrub import without_secrets
 from perfdoctor.record.store import Writer, remember_latest
 from perfdoctor.settings.descriptions import about
-from perfdoctor.watch.local_server import SERVER, LocalServer, with_log
-from perfdoctor.watch.polling import NoAnswer, Poller
 from perfdoctor.watch.router import Router
-from perfdoctor.watch.target import Target
 from perfdoctor.watch.traffic import Traffic, with_request
 from perfdoctor.workloads.profiles import dump_profile
 

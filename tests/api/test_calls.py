@@ -46,10 +46,10 @@ def test_progress_and_warnings_show_only_when_asked_for(machine, tiny_model, cap
 def test_quiet_progress_leaves_the_callers_terminal_alone(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    progress, stream = Progress(quiet=True), sys.stderr
-    progress.step("Measuring")
-    during = sys.stderr
-    progress.close()
+    stream = sys.stderr
+    with Progress(quiet=True) as progress:
+        progress.step("Measuring")
+        during = sys.stderr
     assert during is stream
 
 

@@ -29,7 +29,7 @@ def test_every_order_is_followed_by_its_reverse():
     assert len({tuple(order) for order in orders}) > 2
 
 
-@pytest.mark.parametrize(("rate", "tokens"), [(2, 11), (50, 11), (400, 11), (2000, 41), (0.05, 3)])
+@pytest.mark.parametrize(("rate", "tokens"), [(2, 3), (5, 7), (8, 11), (50, 11), (400, 11), (2000, 41), (0.05, 3)])
 def test_slices_are_sized_from_the_speed(rate, tokens):
     assert pace_for([Costs(1 / rate, 0.01, 0.0)] * 2, Profile(), 120).tokens == tokens
 

@@ -37,7 +37,7 @@ def test_only_log_rules_test_the_name_of_an_engine_or_a_host():
         if isinstance(node, ast.Compare | ast.MatchValue) and names_in(node)
     }
     # These read a word that the user typed, which is the program's name there.
-    typed = ("engines/ollama/lookup.py", "reports/privacy/commands.py", "watch/target.py")
+    typed = ("engines/ollama/lookup.py", "reports/privacy/commands.py", "engines/running/target.py")
     assert {place for place in testing if not place.replace("\\", "/").startswith(typed)} == set()
 
 

@@ -9,12 +9,12 @@ import pytest
 
 from perfdoctor import api
 from perfdoctor.analysis.diagnosis import diagnose
+from perfdoctor.engines.running.target import Target, find_target
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.record.store import open_recording
 from perfdoctor.watch.relayed.clients import run_of
 from perfdoctor.watch.router import RoutedModel
-from perfdoctor.watch.target import Target, find_target
 from perfdoctor.watch.watcher import Watcher
 from tests.watch.relayed.real import KEY, llama_server, words
 from tests.watch.relayed.scripted import Server, exchange_of
@@ -107,7 +107,7 @@ def complete(url, model):
 def test_through_the_relay_each_model_has_its_loads(router, monkeypatch, keyed):
     models = ["first", "first", "second", "first", "second", "second"]
     if keyed:
-        monkeypatch.setattr("perfdoctor.watch.target._listener", lambda _: None)
+        monkeypatch.setattr("perfdoctor.engines.running.target._listener", lambda _: None)
     with router(*["--api-key", KEY] * keyed) as url:
         result = api.watch(url, run=lambda relay: [complete(relay, each) for each in models]).to_dict()
     runs = {run["facts"]["model_name"]: run for run in result["runs"]}

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
+from perfdoctor.engines.running.target import Target, find_target
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.store import open_recording
 from perfdoctor.watch import watcher as watching
-from perfdoctor.watch.target import Target, find_target
 from perfdoctor.watch.watcher import Watcher
 from perfdoctor.workloads.profiles import load_profile
 

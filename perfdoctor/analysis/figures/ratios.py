@@ -99,6 +99,9 @@ def contrast(
         return None
     pairs, sides = pair_up(ours, theirs), [best(ours), best(theirs)]
     allowances = [0.0 if shared else _allowance(recording, name) for name in (run, against)]
+    if any(side.trial_of for side in recording.runs if side.name in (run, against)):
+        # A trial in a copy of a running server is held against a copy, which is a new process as well.
+        allowances = [max(allowances)] * 2
     found = Contrast(run, against, metric, [], len(pairs))
     if not pairs:
         length = min(max(map(_reach, side)) for side in sides)

@@ -10,8 +10,8 @@ import psutil
 from perfdoctor.engines.http.urls import root_of
 from perfdoctor.engines.http.wire import Wire
 from perfdoctor.engines.ollama.client import Client, Loaded, Shown
-from perfdoctor.engines.ollama.server import describe_server, logged_loads
-from perfdoctor.engines.ollama.told import model_facts, place
+from perfdoctor.engines.ollama.server import blob_of, describe_server, logged_loads
+from perfdoctor.engines.ollama.told import Served, facts_of_model
 from perfdoctor.engines.process import tree
 from perfdoctor.probes.sampling.process_counters import descendants
 from perfdoctor.record.activity import Activity, Tally, Unload
@@ -69,8 +69,10 @@ class WatchedOllama:
         ):
             unknown = whole.reloads.pop("unknown")
             whole.reloads.setdefault(why, Tally()).add(unknown.seconds, count=unknown.count)
-        last = runs[-1] if runs else Run(name, "log")
-        facts = replace(last.facts.over(self.facts()), activity=whole if runs else seen, launcher=self.server.launcher)
+        blob = blob_of(self.weights())
+        ours = [run for run in runs if (run.facts.model_path or blob).endswith(blob)]
+        last = ours[-1] if ours else Run(name, "log")
+        facts = replace(self.facts(last.facts), activity=whole if runs else seen)
         return replace(last, name=name, facts=facts)
 
     def unseen(self) -> Iterator[str]:
@@ -101,17 +103,27 @@ class WatchedOllama:
                 events.append(self._came(new))
         return events
 
-    def facts(self) -> Facts:
-        """Of the server, and of the model that it loaded last."""
-        model, variables = self._latest, self.server.variables
-        facts = model_facts(model.name, self._client.show(model.name) or Shown()) if model else Facts()
-        facts = replace(facts, **read_options(variables), host_version=self._version, host_app="ollama")
-        facts.n_parallel = facts.n_parallel or (1 if self.server.variables_known else None)
+    def facts(self, logged: Facts | None = None) -> Facts:
+        """Of the server, and of the model that it loaded last, with that model's Modelfile."""
+        model, variables, logged = self._served(), self.server.variables, logged or Facts()
         if model:
-            facts.n_ctx = model.context and model.context * (facts.n_parallel or 1)
-            place(facts, model)
+            facts = facts_of_model(model, variables, logged)
+        else:
+            told = Facts(**read_options(variables), host_version=self._version, host_settings=of_ollama(variables))
+            facts = replace(logged.over(told), host_app="ollama")
+        facts.n_parallel = facts.n_parallel or (1 if self.server.variables_known else None)
         facts.front_end, facts.launcher, facts.platform = OLLAMA.kind, self.server.launcher, self.server.platform
-        return replace(facts, host_settings=of_ollama(variables), env=bearing_on_speed(variables))
+        return replace(facts, env=bearing_on_speed(variables))
+
+    def weights(self) -> str | None:
+        model = self._served()
+        return model.shown.weights if model else None
+
+    def _served(self) -> Served | None:
+        """Return the model that it loaded last, or else its only one."""
+        installed = [] if self._latest else self._client.installed()
+        name = self._latest.name if self._latest else installed[0].name if len(installed) == 1 else None
+        return Served(name, self._version, self._client.show(name) or Shown(), self._latest) if name else None
 
     def _why(self, old: Loaded, new: Loaded | None, another_came: bool, since: float) -> Unload:
         if new:

@@ -20,6 +20,8 @@ _SILENCED = (
     *("SSL_KEYFILE", "SSL_CERTFILE"),
     *REACHING_VARIABLES,
 )
+# Set for every engine that perfdoctor starts, so that no other perfdoctor takes one for a server of the user's.
+OWN_ENGINE = "PERFDOCTOR_ENGINE"
 # An image or an --env-file may set them too, and a variable cannot be unset from outside. No agent means no tools.
 _OFF_IN_A_CONTAINER = dict.fromkeys(("LLAMA_ARG_CONNECT", "LLAMA_ARG_AGENT"), "false")
 
@@ -75,7 +77,7 @@ class Launcher:
         merged = {**os.environ, **command.env, **({} if command.container else changes)}
         environment = {key: value for key, value in merged.items() if value is not None}
         if command.container is None:
-            environment |= self._config_home_here(environment)
+            environment |= {OWN_ENGINE: "1"} | self._config_home_here(environment)
             return Launch([*command.wrapper, *command.program, *args], environment)
         box = container.Instance(command)
         if command.about.is_binary:

@@ -11,9 +11,10 @@ from rich.text import Text
 from perfdoctor.record.checkup import Checkup, GpuUse
 from perfdoctor.record.result import RunSummary
 from perfdoctor.reports.escape import plain
-from perfdoctor.reports.terminal.findings import Detail, Line, finding_lines, text_line
+from perfdoctor.reports.terminal.findings import Detail, Line, command_lines, finding_lines, text_line
 from perfdoctor.reports.terminal.machine import Row, host_rows, model_rows
 from perfdoctor.reports.terminal.result import print_lines
+from perfdoctor.reports.terminal.serving import next_step_lines, print_serving
 
 _LABEL_WIDTH = 15
 _BELOW = "build it for this machine, as below"
@@ -23,6 +24,9 @@ _FIRST_REAL_BUILD = 500  # a packager's shallow clone counts from 1
 
 
 def print_checkup(checkup: Checkup, console: Console, verbose: bool = False) -> None:
+    if checkup.running and not verbose:
+        print_serving(checkup, console)
+        return
     result, model, fit = checkup.result, checkup.model, checkup.fit
     print_lines(console, [text_line(result.verdict, "bold", 0)])
     notes = [("Note", note) for note in result.notes]
@@ -42,10 +46,20 @@ def print_checkup(checkup: Checkup, console: Console, verbose: bool = False) -> 
     for section in (
         finding_lines(others, Detail.ALL if verbose else Detail.USUAL),
         *map(_reinstall_lines, _by_command(checkup.gpu_use)),
+        *(next_step_lines(serving, result.findings) for serving in checkup.running),
     ):
         if lines := list(section):
             console.print()
             print_lines(console, lines)
+
+
+def print_what_next(checkup: Checkup, console: Console) -> None:
+    """Say what to type when no server is running."""
+    has_an_engine = any(run.status == "ok" for run in checkup.result.runs)
+    purpose = "To measure a model in each engine" if has_an_engine else "To see perfdoctor at work without an engine"
+    console.print()
+    print_lines(console, [text_line(f"No server is running. Start yours and run perfdoctor again. {purpose}:")])
+    print_lines(console, command_lines("perfdoctor compare MODEL" if has_an_engine else "perfdoctor demo"))
 
 
 def print_rows(console: Console, rows: Iterable[Row]) -> None:

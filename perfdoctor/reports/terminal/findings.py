@@ -37,7 +37,8 @@ _ENTRIES = {Detail.BARE: 1, Detail.LEAST: 1, Detail.FEW: 2, Detail.BRIEF: 3, Det
 _FIXES_SHOWN = {Detail.BARE: 1, Detail.LEAST: 2, Detail.FEW: 3}
 
 
-def finding_lines(result: Result, detail: Detail) -> Iterator[Line]:
+def finding_lines(result: Result, detail: Detail, quoting: bool = True) -> Iterator[Line]:
+    """With `quoting`, a finding that was not measured shows the lines that it rests on."""
     present = [run.name for run in result.runs if run.status != "skipped"]
     measured = any(run.gen_tps for run in result.runs)
     groups = _grouped(result.findings, detail == Detail.ALL, measured)
@@ -54,7 +55,7 @@ def finding_lines(result: Result, detail: Detail) -> Iterator[Line]:
         entries = [group for group in leading if group[0].status in FLAGGED][:count]
         leading, named = entries, [group for group in leading if group not in entries]
     for group in leading:
-        yield from _entry(group, present, detail, quoting=detail == Detail.ALL or not measured)
+        yield from _entry(group, present, detail, quoting=detail == Detail.ALL or (quoting and not measured))
         for consequence in (other[0] for other in groups if detail >= Detail.SHORT):
             if consequence.root == group[0].cause and any(finding.run == consequence.run for finding in group):
                 yield _detail(f"Leads to {consequence.cause}: {consequence.summary}")

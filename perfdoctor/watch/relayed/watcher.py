@@ -14,18 +14,18 @@ from perfdoctor.engines.http.urls import root_of
 from perfdoctor.engines.process import tree
 from perfdoctor.engines.relay.exchange import Exchange
 from perfdoctor.engines.relay.relay import Relay
+from perfdoctor.engines.running.local_server import with_log
+from perfdoctor.engines.running.polling import NoAnswer, Poller
+from perfdoctor.engines.running.target import Target
 from perfdoctor.probes.sampling.sampler import Sampler
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import Run
 from perfdoctor.record.relayed import MOST_REQUESTS
 from perfdoctor.record.samples import Phase, Sample
 from perfdoctor.record.store import Writer
-from perfdoctor.watch.local_server import with_log
-from perfdoctor.watch.polling import NoAnswer, Poller
 from perfdoctor.watch.relayed.clients import OTHERS, run_of
 from perfdoctor.watch.relayed.ledger import Ledger, Settled
 from perfdoctor.watch.router import Router
-from perfdoctor.watch.target import Target
 from perfdoctor.watch.traffic import MOST_CLIENTS
 from perfdoctor.watch.watcher import OnLook, Watcher
 

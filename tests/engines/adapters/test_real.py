@@ -10,9 +10,9 @@ from perfdoctor.demo.install import python_in
 from perfdoctor.engines.discovery.inspect import server_facts
 from perfdoctor.engines.engine import Request
 from perfdoctor.engines.http import completions
+from perfdoctor.engines.running.polling import Poller
 from perfdoctor.record.errors import EngineError
 from perfdoctor.record.profile import Profile
-from perfdoctor.watch.polling import Poller
 from perfdoctor.workloads.prompts import prompt_for
 from tests.engines.driving import eventually, frozen, ignore, line_for, started
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,7 +16,10 @@ from perfdoctor.record.errors import UserError
 from perfdoctor.settings.command import Command
 from perfdoctor.settings.parsing.config import with_config
 from perfdoctor.settings.parsing.line import parse_run
+from perfdoctor.settings.programs import binary_kind, is_ollama, is_python, stem
 
+_URL = re.compile(r"(?i)https?://|\S+:\d+(/|\s|$)")
+_SET_THEIR_OWN_CPUS = ("--numa", "-C", "--cpu-mask", "-Cr", "--cpu-range")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 # These hold the port for a server that runs elsewhere.
 _FORWARDERS = re.compile(
@@ -32,26 +36,30 @@ class Target:
     environ: dict[str, str] | None = None
     directory: str = ""
     api_key: str | None = None
-    log: Path | None = None
+    log: Path | None = None  # that the user named
+
+
+def is_pid_or_url(text: str) -> bool:
+    return (text.isascii() and text.isdigit()) or bool(_URL.match(text))
 
 
 def find_target(pid_or_url: str, pid: int | None) -> Target:
     pid_or_url = address(os.environ) if pid_or_url == "ollama" else pid_or_url
     if pid_or_url.isascii() and pid_or_url.isdigit():
-        target = _of_process(int(pid_or_url))
-        target.url = _listening_url(target.process) if target.process else None
+        target = of_process(int(pid_or_url))
+        target.url = listening_url(target.process) if target.process else None
         return target
-    given = parse_run(pid_or_url) if re.match(r"(?i)https?://|\S+:\d+(/|\s|$)", pid_or_url) else None
+    given = parse_run(pid_or_url) if _URL.match(pid_or_url) else None
     if not given or not given.url:
         raise UserError(f"{pid_or_url!r} is neither a PID nor a URL. Try `perfdoctor watch http://127.0.0.1:8080`.")
     pid = pid or given.pid or _listener(given.url)
-    target = _of_process(pid) if pid else Target()
+    target = of_process(pid) if pid else Target()
     target.url, target.api_key = given.url, given.api_key or target.api_key
     target.log = Path(given.log_path) if given.log_path else None
     return target
 
 
-def _of_process(pid: int) -> Target:
+def of_process(pid: int) -> Target:
     try:
         process = psutil.Process(pid)
     except (psutil.Error, OverflowError):
@@ -61,7 +69,8 @@ def _of_process(pid: int) -> Target:
     with contextlib.suppress(psutil.Error):
         target.environ, target.directory = process.environ(), process.cwd()
     with contextlib.suppress(psutil.Error, UserError):
-        target.command = command = parse_run(shlex.join(process.cmdline()))
+        target.command = command = parse_run(shlex.join(words_of(process.cmdline())))
+        command.wrapper = command.wrapper or _pinning(process, command)
         if command.config_path:
             command.config_path = os.path.join(target.directory, command.config_path)
             target.command = with_config(command)
@@ -69,7 +78,26 @@ def _of_process(pid: int) -> Target:
     return target
 
 
-def _listening_url(process: psutil.Process) -> str | None:
+def words_of(cmdline: list[str]) -> list[str]:
+    """Return a process's line as it was typed. The system puts a script's interpreter in front of it."""
+    is_script = len(cmdline) > 1 and (is_python(cmdline[0]) or stem(cmdline[0]) in ("sh", "bash"))
+    return cmdline[1:] if is_script and (binary_kind(cmdline[1]) or is_ollama(cmdline[1])) else cmdline
+
+
+def _pinning(process: psutil.Process, command: Command) -> list[str]:
+    """Return the taskset that it was started under, which has since left its command line."""
+    if sys.platform != "linux" or set(command.args) & set(_SET_THEIR_OWN_CPUS):
+        return []
+    cpus = process.cpu_affinity() or []
+    is_pinned = 0 < len(cpus) < len(os.sched_getaffinity(0))
+    return ["taskset", "-c", ",".join(map(str, cpus))] if is_pinned else []
+
+
+def listening_url(process: psutil.Process) -> str | None:
+    """Return the address that it listens on. In a container's own network, that port is someone else's here."""
+    with contextlib.suppress(OSError):
+        if os.readlink(f"/proc/{process.pid}/ns/net") != os.readlink("/proc/self/ns/net"):
+            return None
     with contextlib.suppress(psutil.Error):
         for connection in process.net_connections("tcp"):
             if connection.status == psutil.CONN_LISTEN:

@@ -1,12 +1,18 @@
-"""What this machine shows of a watched server: its command line, its libraries, its model files and its log."""
+"""What this machine shows of a running server: its command line, its libraries, its model files and its log."""
 
 import contextlib
 import os
+import shlex
 from dataclasses import replace
 from typing import Any
 
+import psutil
+
 from perfdoctor.engines.process import tree
-from perfdoctor.logs.read import read_log
+from perfdoctor.engines.running.own_log import own_loads
+from perfdoctor.engines.running.processes import app_of, mapped_model
+from perfdoctor.engines.running.target import Target
+from perfdoctor.logs.read import facts_from_text, read_log
 from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.record.activity import Activity
 from perfdoctor.record.errors import UserError
@@ -15,9 +21,11 @@ from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.recording import Run
 from perfdoctor.settings.command import Command
+from perfdoctor.settings.edit import model_of
 from perfdoctor.settings.effective import facts_of
+from perfdoctor.settings.hosts import KOBOLDCPP, NO_HOST
+from perfdoctor.settings.programs import is_python
 from perfdoctor.settings.render import render
-from perfdoctor.watch.target import Target
 
 SERVER = "server"
 
@@ -26,6 +34,7 @@ class LocalServer:
     def __init__(self, target: Target, host: Host) -> None:
         self._target, self._host = target, host
         self._libraries = tree.library_facts(tree.mapped_files([target.process] if target.process else []))
+        self.app = app_of(target.process) if target.process else NO_HOST
         self._model_files: dict[str, Model | None] = {}
 
     def started_by(self, command: Command | None) -> Run:
@@ -36,6 +45,15 @@ class LocalServer:
             run.engine, run.command = command.engine, render(command)
             cpus: dict[str, Any] = {"logical_cpus": host.logical_cpus, "physical_cores": host.physical_cores}
             run.facts = self._libraries.over(facts_of(command, environ=target.environ or {}, request=None, **cpus))
+        if target.process and self.app is KOBOLDCPP:
+            run.command = _typed_line(target.process)
+            run.facts = replace(facts_from_text(f"{KOBOLDCPP.name} {run.command.partition(' ')[2]}"), front_end=None)
+        if self.app.swaps_servers:
+            run.facts.launcher = "llama-swap"
+        elif self.app.has_own_build:
+            run.facts.host_app = self.app.name
+        if target.process and not run.facts.model_path:
+            run.facts.model_path = mapped_model(target.process)
         return run
 
     def model_file(self, path: str | None) -> Model | None:
@@ -65,9 +83,22 @@ class LocalServer:
 
     def _logged_loads(self) -> list[Run]:
         if not self._target.log:
-            return []
+            return [run for run in own_loads(self._target, self.app, SERVER) if self._may_be_ours(run)]
         with self._target.log.open("rb") as stream:
             return read_log(stream, SERVER)
+
+    def _may_be_ours(self, logged: Run) -> bool:
+        """Several servers may write to one file, such as nohup.out."""
+        ours = model_of(self._target.command) if self._target.command else None
+        theirs = logged.facts.model_path
+        return not ours or not theirs or os.path.basename(ours) == os.path.basename(theirs)
+
+
+def _typed_line(process: psutil.Process) -> str:
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        return shlex.join(words[1:] if is_python(words[0]) else words)
+    return ""
 
 
 def with_log(known: Facts, logged: Facts) -> Facts:

@@ -21,7 +21,8 @@ class NoAnswer(EngineError):
 
 
 class Poller:
-    def __init__(self, url: str, api_key: str | None) -> None:
+    def __init__(self, url: str, api_key: str | None, patience: float = 10) -> None:
+        self._patience = patience
         self._url = url
         self._wire = Wire(root_of(url), api_key)
         self._props: Any = None
@@ -74,7 +75,7 @@ class Poller:
         return reply
 
     def _get(self, path: str) -> Any:
-        return self.ask(path).json()
+        return self.ask(path, self._patience).json()
 
     def _prop(self, name: str) -> Any:
         return self._props.get(name) if isinstance(self._props, dict) else None
