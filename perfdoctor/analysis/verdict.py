@@ -17,6 +17,7 @@ _COUNTS = {1: "One change", 2: "Two changes", 3: "Three changes"}
 # Traffic cannot be repeated at will, so a gap this wide is told even before its interval is narrow.
 _PLAIN_GAP = 0.7
 _FAR_MORE = 2  # times the gap: a fix that saves this much is the news, and the gap is not
+_IN_HAND = 1.5  # times what a gap is worth for which there is no command yet
 _A_PRICE = 0.9
 _A_LITTLE = 0.001  # a fix that only lets prompts fit still outranks none
 
@@ -41,8 +42,8 @@ def subject_of(recording: Recording, result: Result) -> str | None:
         """A gap in generation, or a proved gain, comes before a late first token."""
         gap, proved = _gap_of(result, name), _proved_share(result, name)
         if gap and gap.metric == "ttft_ms":
-            return proved, gap_share(gap)
-        return max(proved, gap_share(gap) if gap else 0.0), proved
+            return _IN_HAND * proved, gap_share(gap)
+        return max(proved, gap_share(gap) if gap else 0.0) * (_IN_HAND if proved > _A_LITTLE else 1), proved
 
     return max(named, key=gain_open, default=None)
 

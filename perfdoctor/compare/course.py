@@ -28,7 +28,7 @@ from perfdoctor.stats.decision import Question, Side, decide
 from perfdoctor.workloads.profiles import load_profile
 
 _SHARE_BEFORE_EXPERIMENTS = 0.3
-_MARGIN = 1.2  # on the time that the first loads predict
+_MARGIN = 1.1  # on the time that the first loads predict
 # Whether there is a gap; and whether every gap is known so well that a few more percent would change nothing.
 _IS_THERE_A_GAP = Question(tolerance=1.12)
 _HOW_LARGE = Question(matters=MATTERS["gen_tps"], tolerance=1.05, alpha=0.01, precision=1.15)

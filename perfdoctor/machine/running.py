@@ -2,6 +2,7 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from perfdoctor.causes.evidence.rebuild import wanted_backend
 from perfdoctor.engines.discovery.inspect import interpreter_of
@@ -26,6 +27,8 @@ def check_servers(servers: list[Server]) -> list[Checkup]:
     host = read_host()
     with ThreadPoolExecutor() as pool:
         looks = list(pool.map(lambda server: look_at(server.target, host), servers))
+    # The servers hold part of the cards' memory themselves, which must not pass for another program's.
+    host.gpus = [replace(gpu, free_mib=None) for gpu in host.gpus]
     if any(look.model for look in looks):
         add_bandwidth(host)
     return [_checkup(server, look, host) for server, look in zip(servers, looks, strict=True)]

@@ -11,6 +11,7 @@ from perfdoctor.record.checkup import Checkup, Serving
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.number import number
 from perfdoctor.record.result import Result
+from perfdoctor.settings.table import WRAPPER
 from perfdoctor.state.case import Case
 from perfdoctor.state.speed import expected_after
 
@@ -26,8 +27,11 @@ def judged(serving: Serving, checkup: Checkup, is_here: bool) -> Checkup:
     serving.model = serving.model or run.facts.model_name
     serving.gen_tps = run.facts.gen_tps
     likely = [finding for finding in checkup.result.findings if finding.status == "likely" and not finding.root]
-    case = Case(run, host=checkup.host if is_here else None, model=model)
     mended = reduce(Change.then, (finding.changes[0] for finding in reversed(likely) if finding.changes), Change())
+    if mended.wrapper == []:
+        other = {name: value for name, value in run.facts.other.items() if name != WRAPPER}
+        run = replace(run, facts=replace(run.facts, other=other))
+    case = Case(run, host=checkup.host if is_here else None, model=model)
     if serving.model and (rate := expected_after(case, mended.settings)):
         serving.low, serving.high = rate.low, rate.high
         serving.should_tps = rate.expected / math.prod(1 - _cost_of_build(finding) for finding in likely)
@@ -67,7 +71,8 @@ def _cost_of_build(finding: Finding) -> float:
     """Return the predicted share of a token's time that a fault costs which no setting mends."""
     cause = cause_by_id(finding.cause)
     slows_tokens = cause is not None and cause.slows in ("work", "generation") and not cause.is_last_resort
-    return min(finding.cost or 0.0, 0.99) if slows_tokens and not finding.changes and not finding.is_counted else 0.0
+    is_a_setting = any(change.settings or change.wrapper is not None for change in finding.changes)
+    return min(finding.cost or 0.0, 0.99) if slows_tokens and not is_a_setting and not finding.is_counted else 0.0
 
 
 def _verdict(serving: Serving, likely: list[Finding], result: Result) -> str:

@@ -80,7 +80,7 @@ class Fleet:
         self._progress.detail(f"loading {name}")
 
         def say(text: str) -> None:
-            self._progress.detail(f"{name}: {text}")
+            self._progress.detail(f"{name}, {text}")
 
         try:
             self.patiently(name, lambda: engine.start(self._on_phase(name), say))

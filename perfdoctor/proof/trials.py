@@ -24,6 +24,9 @@ from perfdoctor.stats.decision import Question, decide_one
 
 # The account and the ranking rest on the size of a gain, so its interval's top is wanted within this of its bottom.
 _PRECISION = 1.28
+_FIRST_LOOK = 6  # blocks, after which the engines may be started again
+_DEAR = 0.15  # of the budget, for the smallest experiment
+_LOOKS_WORSE, _FAR_WORSE = 0.9, 0.7
 _SEARCH_BLOCKS, _SLICES_A_TURN = 24, 4
 
 
@@ -146,7 +149,7 @@ class Trials:
     ) -> None:
         def until() -> bool:
             blocks = len(self._recording.slices_of(names[0], stage))
-            return is_time_to_look(self._recording, names[0], stage) and enough(blocks)
+            return is_time_to_look(self._recording, names[0], stage, _FIRST_LOOK) and enough(blocks)
 
         # A process that made a run or a candidate stand out by luck must not go on to prove it.
         if not self._job.fleet.can_share(names):
@@ -158,11 +161,14 @@ class Trials:
         proof = proof_of(self._recording, experiment)
         if proof.outcome != "confirmed" or proof.is_counted:
             return proof.outcome != "open"
+        # On a slow machine, the size of one gain would take the time in which another could be proved.
+        if self.cost(experiment.run) > _DEAR * self._job.budget.seconds:
+            return all(proof.gain(metric) > _FAR_WORSE or metric in proof.losses for metric in SPEED)
         best = max((metric for metric in proof.gains if metric in SPEED), key=proof.gain)
         gain = next(gain_in(effect) for effect in proof.effects if effect.metric == best)
         sized = decide_one(lambda _: gain, Question("gain", precision=_PRECISION)) == "faster"
         # A metric that looks worse is followed until it is known to be, or stops looking so.
-        return sized and all(proof.gain(metric) > 0.9 or metric in proof.losses for metric in SPEED)
+        return sized and all(proof.gain(metric) > _LOOKS_WORSE or metric in proof.losses for metric in SPEED)
 
     def _sound(self, names: list[str]) -> list[str]:
         return [name for name in names if self._recording.run(name).status == "ok"]

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from perfdoctor.predict.memory import memory_of
 from perfdoctor.predict.scenario import Scenario
+from perfdoctor.predict.setup import ALL
 from perfdoctor.predict.speed.basis import basis_of
 from perfdoctor.predict.speed.times import prompt_seconds, token_seconds
 from perfdoctor.record.facts import Timing
@@ -11,7 +13,7 @@ from perfdoctor.record.range import Range
 from perfdoctor.record.wait import Speed, SpeedTest, Verdict
 from perfdoctor.state.cards import on_cpu_alone
 from perfdoctor.state.case import Case, once_a_case
-from perfdoctor.state.scenario import is_benchmark_of_the_cpu, placement_is_known, scenario_of
+from perfdoctor.state.scenario import is_benchmark_of_the_cpu, offloading_scenario, placement_is_known, scenario_of
 
 _FEWEST_TOKENS = 16
 _FEWEST_PROMPT_TOKENS = 64  # a shorter prompt's time is mostly that of starting
@@ -50,9 +52,17 @@ def expected_speed(case: Case) -> Speed:
 
 def expected_after(case: Case, settings: dict[str, Any]) -> Range | None:
     """Return the rate of generation with these settings changed, or None where none can be predicted."""
-    if _what_is_lacking(case):
+    scenario = scenario_of(case)
+    if case.model and not placement_is_known(case):
+        # With no log to show it, an engine that places the layers itself has put them all on cards that hold them.
+        scenario = offloading_scenario(case).with_setup(gpu_layers=ALL, left_in_ram=0.0)
+        cards = scenario.hardware.cards
+        fits = memory_of(scenario).on_cards() <= sum(card.most_mib or 0.0 for card in cards)
+        if not fits or not all(card.nominal_gbs for card in cards):
+            return None
+    elif _what_is_lacking(case):
         return None
-    return token_seconds(scenario_of(case).changed(settings), generation_of(case).depth).rate(1)
+    return token_seconds(scenario.changed(settings), generation_of(case).depth).rate(1)
 
 
 def generation_of(case: Case) -> Stretch:

@@ -38,6 +38,13 @@ class Stream:
     def number(self, *names: str) -> float | None:
         return next((value for name in names if (value := _number(self.usage.get(name))) is not None), None)
 
+    def _own_rate(self) -> float | None:
+        """Older servers divide all n tokens by the time of the last n - 1, which flatters a short answer."""
+        tokens, ms = self.count("predicted_n"), self.number("predicted_ms")
+        if tokens and tokens > 1 and ms:
+            return 1000 * (tokens - 1) / ms
+        return self.number("predicted_per_second") or None
+
     def count(self, *names: str) -> int | None:
         value = self.number(*names)
         return None if value is None else int(value)
@@ -61,7 +68,7 @@ class Stream:
         if (evaluated := self.count("prompt_n")) is not None:
             answer.prompt_tokens = answer.prompt_tokens or evaluated + (answer.cached_tokens or 0)
             answer.cached_tokens = max(0, answer.prompt_tokens - evaluated)
-        answer.reported_gen_tps = (self.number("predicted_per_second") or None) if (total or 0) > 1 else None
+        answer.reported_gen_tps = self._own_rate() if (total or 0) > 1 else None
         answer.reported_prompt_tps = self.number("prompt_per_second") or None
         answer.drafted, answer.accepted = self.count("draft_n"), self.count("draft_n_accepted")
         return answer

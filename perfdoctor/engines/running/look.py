@@ -45,6 +45,8 @@ def look_at(target: Target, host: Host) -> Look:
     if line:
         with contextlib.suppress(EngineError):
             built = inspect_engine(line)[0]
+            # What is free on a card now says nothing of what was free before the server took its share.
+            built.devices = [replace(device, free_mib=None) for device in built.devices]
             run.facts = replace(run.facts.over(built), backends=sorted({*run.facts.backends, *built.backends}))
     # A host that is asked about its models may load one.
     if target.url and (target.command or not local.app.name):

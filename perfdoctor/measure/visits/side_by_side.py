@@ -8,6 +8,7 @@ steady.
 import math
 
 from perfdoctor.measure.budget import SLOW_LOAD_SECONDS
+from perfdoctor.measure.needs import BLOCKS_FOR_RATES
 from perfdoctor.measure.pace import FEWEST_TOKENS, Pace
 from perfdoctor.measure.room import may_be_crowding, room_for_another, was_squeezed
 from perfdoctor.measure.slicer import FIRST_PROMPT, Crowded
@@ -66,7 +67,10 @@ class SideBySide:
             left = stage.remaining()
             stage.seconds, worked = began_stage + began - left, began - left
             # Slow loads would be wasted without a few blocks, which are cheap beside them.
-            spent = left < (before - left) / 2 and (count >= _LEAST_BLOCKS or worked >= restart / 10)
+            has_its_blocks = count >= _LEAST_BLOCKS or (
+                worked >= restart / 10 and stage.blocks >= self._fewest_blocks()
+            )
+            spent = left < (before - left) / 2 and has_its_blocks
             seen_whole = not stage.policy.waits_for_stalls or whole == pace.tokens or stage.whole_blocks >= ENOUGH_ROWS
             may_end = (seen_whole and stage.seconds >= least_seconds) or len(rig.alive(stage)) < len(names)
             if not rig.alive(stage) or (may_end and stage.until()) or spent:
@@ -111,7 +115,7 @@ class SideBySide:
         if tokens > pace.tokens:
             stage.whole_blocks += 1
             stage.whole_seconds += before - stage.remaining()
-        rig.show_rates(order)
+        rig.show_rates(stage.runs)
         return True
 
     def _room_for_the_first(self, order: list[str]) -> float:
@@ -121,6 +125,10 @@ class SideBySide:
         # Until a round has been played, it is priced as if the server did one thing at a time.
         at_once = min(profile.clients, *(self._fleet.facts(name).n_parallel or profile.clients for name in order))
         return max(left * max(1, at_once / 4), SLOW_LOAD_SECONDS * len(order))
+
+    def _fewest_blocks(self) -> int:
+        """Two pairs give an interval that says nothing. A round is too long to be added beyond the stage's time."""
+        return BLOCKS_FOR_RATES if self._stage.policy.waits_for_stalls and not self._rig.slicer.profile.in_rounds else 1
 
     def _is_steady(self) -> bool:
         seen = self._short.values()

@@ -96,6 +96,7 @@ class Rig:
         if name in self.fleet.loaded:
             self.fleet.observe(name)
             stage.after_load(name)
+            self.progress.detail("")
         return None
 
     def _is_beyond_budget(self, stage: Stage, name: str) -> bool:

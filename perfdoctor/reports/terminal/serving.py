@@ -39,7 +39,9 @@ def next_step_lines(serving: Serving, findings: list[Finding]) -> Iterator[Line]
     """Yield the speed to expect, and the one command that would prove it."""
     has_a_fix = any(each.run == serving.run and each.status == "likely" and each.changes for each in findings)
     expect = f"{number(serving.low)} to {number(serving.high)} t/s. " if serving.low else ""
-    expect = expect and (f"With the settings mended, expect {expect}" if has_a_fix else f"As it is, expect {expect}")
+    needs_more = (serving.should_tps or 0.0) > (serving.high or 0.0)
+    state = "As it is" if not has_a_fix else "With only the settings mended" if needs_more else "Once that is mended"
+    expect = expect and f"{state}, expect {expect}"
     purpose = "To prove it" if has_a_fix else "To measure it" if serving.model else "To go on"
     yield text_line(f"{expect}{purpose}{', stop the server and run' * serving.must_stop}:")
     yield from command_lines(serving.next_step)
@@ -49,6 +51,7 @@ def _other_lines(others: list[Serving], findings: list[Finding]) -> Iterator[Lin
     for other in others[:_OTHERS_SHOWN]:
         likely = [each.cause for each in findings if each.run == other.run and each.status == "likely"]
         suspect = f", likely {likely[0]}" if likely else ""
-        yield text_line(f"Also running: {other.run}{suspect}. See: perfdoctor check {other.pid}", "dim")
+        yield text_line(f"Also running: {other.run}{suspect}", "dim")
+        yield from command_lines(f"perfdoctor check {other.pid}")
     if more := len(others[_OTHERS_SHOWN:]):
         yield text_line(f"and {more} more, which --verbose lists", "dim")
