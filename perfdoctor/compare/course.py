@@ -28,7 +28,8 @@ from perfdoctor.stats.decision import Question, Side, decide
 from perfdoctor.workloads.profiles import load_profile
 
 _SHARE_BEFORE_EXPERIMENTS = 0.3
-_MARGIN = 1.1  # on the time that the first loads predict
+# On the time that the first loads predict. The wider margin is not worth a wait of over three minutes.
+_LEAST_MARGIN, _MARGIN, _UNDER_THREE_MINUTES = 1.05, 1.25, 170.0
 # Whether there is a gap; and whether every gap is known so well that a few more percent would change nothing.
 _IS_THERE_A_GAP = Question(tolerance=1.12)
 _HOW_LARGE = Question(matters=MATTERS["gen_tps"], tolerance=1.05, alpha=0.01, precision=1.15)
@@ -92,7 +93,8 @@ def _seconds_needed(job: Job) -> float:
     """Return the time for every run's rate and for one proof."""
     needs = job.needs()
     repeats_prompts = any(call.steady_tokens for call in job.plan.profile.calls)
-    return _MARGIN * (needs.rates() + needs.proof(is_counted=repeats_prompts))
+    least = needs.rates() + needs.proof(is_counted=repeats_prompts)
+    return max(_LEAST_MARGIN * least, min(_MARGIN * least, _UNDER_THREE_MINUTES))
 
 
 def _for_experiments(job: Job) -> float:

@@ -114,11 +114,15 @@ class Prover:
             return
         experiment = self._together[run] = self._listed(Suspect(TOGETHER, run, [whole]))
         self.made.append(experiment)
+        # There is one such test for each run, so together they get a share of the chance of error to themselves.
+        experiment.looks = min(self._looks, 2 * len({each.run for each in self._recording.experiments}))
         experiment.cost_seconds = cost = self._trials.cost(run)
         if experiment.state == "pending" and self._affords(cost):
             self.job.progress.step(f"Testing {self._trials.spelt(run, whole)} in {run}")
             self._set_sides(experiment, Change())
             self._trials.test(experiment, max(cost, min(self._spare(), _FIRST_TURN * cost)))
+        elif experiment.state == "pending" and any(each.likely for each in self._queue if each.run == run):
+            experiment.reason = NO_TIME
         if self._proof(experiment).outcome == "confirmed":
             self._tell_proved(experiment)
 
@@ -149,6 +153,8 @@ class Prover:
         experiment, kept = self._listed(suspect), self.kept.get(suspect.run, Change())
         if experiment.state == "pending" and all(map(kept.holds, suspect.changes)):
             experiment.state, experiment.reason = "skipped", "another fix has already made its change"
+        elif experiment.state == "pending" and not suspect.likely and self._has_left_better_untried():
+            experiment.reason = NO_TIME
         elif experiment.state == "pending":
             changes = [change for change in suspect.changes if not kept.holds(change)]
             self._first_turn(experiment, kept, changes)
@@ -156,6 +162,11 @@ class Prover:
         if may_keep:
             self._keep_if_it_helps(experiment)
         return experiment
+
+    def _has_left_better_untried(self) -> bool:
+        """Return whether some run's likely fixes found no time. The user is then not kept waiting for a mere hint."""
+        owed = (whole for whole in self._together.values() if whole.state == "pending" and whole.reason == NO_TIME)
+        return not self.job.budget.given and any(owed)
 
     def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change]) -> None:
         run = self._recording.run(experiment.run)
@@ -166,17 +177,17 @@ class Prover:
         if not changes:
             experiment.state, experiment.reason = "skipped", too_large[0]
             return
-        if self._affords(cost):
+        whole = self._together.get(run.name)
+        if self._affords(cost) and not (whole and changes == [whole.change]):
             self.job.progress.step(f"Testing {experiment.cause} in {run.name}")
         experiment.change = changes[0]
         search = self._trials.cost(run.name, len(changes) + 1, kept, changes)
         if len(changes) > 1 and self._spare() > search + cost:
             experiment.change = self._trials.pick(experiment, kept, changes, min(2 * search, self._spare() - cost))
-        whole = self._together.get(run.name)
         if whole and whole.state != "pending" and kept == Change() and whole.change == experiment.change:
             # It was the only suspect, so it has been tried alone already.
             experiment.stage, experiment.control, experiment.trial = whole.stage, whole.control, whole.trial
-            experiment.state, experiment.reason = whole.state, whole.reason
+            experiment.state, experiment.reason, experiment.looks = whole.state, whole.reason, whole.looks
             self.made = [other for other in self.made if other is not whole]
         elif self._affords(cost):
             self._set_sides(experiment, kept)

@@ -121,7 +121,7 @@ class Rig:
         answer, stretch = None, self.stretches.is_wanted(name)
         if not any(piece.run == name and piece.kind == "full" for piece in self.recording.slices):
             tokens = self.speed(name).tokens_in(
-                self.seconds(stage) / 3 / len(stage.runs), self.slicer.profile.gen_tokens
+                self.seconds(stage) / 4 / len(stage.runs), self.slicer.profile.gen_tokens
             )
             answer = self.slicer.take(name, -1, FIRST_PROMPT, tokens, fresh=False, kind="full")
         if stretch:
