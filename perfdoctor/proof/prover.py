@@ -184,8 +184,10 @@ class Prover:
         search = self._trials.cost(run.name, len(changes) + 1, kept, changes)
         if len(changes) > 1 and self._spare() > search + cost:
             experiment.change = self._trials.pick(experiment, kept, changes, min(2 * search, self._spare() - cost))
-        if whole and whole.state != "pending" and kept == Change() and whole.change == experiment.change:
-            # It was the only suspect, so it has been tried alone already.
+        # If it was the only suspect, it has been tried alone already.
+        was_tried = whole is not None and whole.state != "pending" and kept == Change() and whole.change in changes
+        if whole and was_tried and (whole.change == experiment.change or not self._affords(cost)):
+            experiment.change = whole.change
             experiment.stage, experiment.control, experiment.trial = whole.stage, whole.control, whole.trial
             experiment.state, experiment.reason, experiment.looks = whole.state, whole.reason, whole.looks
             self.made = [other for other in self.made if other is not whole]

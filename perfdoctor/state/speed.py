@@ -57,7 +57,8 @@ def expected_after(case: Case, settings: dict[str, Any]) -> Range | None:
         # With no log to show it, an engine that places the layers itself has put them all on cards that hold them.
         scenario = offloading_scenario(case).with_setup(gpu_layers=ALL, left_in_ram=0.0)
         cards = scenario.hardware.cards
-        fits = memory_of(scenario).on_cards() <= sum(card.most_mib or 0.0 for card in cards)
+        room = sum(card.most_mib or 0.0 for card in cards)
+        fits = memory_of(scenario).on_cards() <= room if cards else bool(case.host and not case.host.gpus)
         if not fits or not all(card.nominal_gbs for card in cards):
             return None
     elif _what_is_lacking(case):

@@ -19,7 +19,7 @@ _DEAR_LOAD_SECONDS = 3.0
 _WORK_A_LOAD, _LEAST_WORK = 0.1, 2.0
 _FEWEST_BLOCKS = 4
 # A search only chooses, so it can be wrong more often than a proof.
-_IS_BETTER = Question("gain", tolerance=1.04, alpha=5 * ALPHA)
+_IS_BETTER = Question(alpha=5 * ALPHA)
 _NEVER = 1000
 PRECISE = 1.12  # the top of an interval over its bottom
 

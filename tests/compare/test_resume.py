@@ -90,7 +90,7 @@ def test_slices_of_two_builds_are_never_pooled(machine, compare, tmp_path):
 
 def test_a_bare_resume_finds_the_time_for_slow_loads_and_keeps_them_apart(machine, compare, tmp_path):
     machine.token_ms, machine.load_seconds = lambda facts: 10 * sampler_costs(facts), 180
-    assert compare("", "--top-k 0", flags=["--one-at-a-time", "--out", tmp_path])["left_out"]
+    assert compare("", "--top-k 0", flags=["--one-at-a-time", "--budget", 400, "--out", tmp_path])["left_out"]
     assert compare(flags=["--resume", tmp_path])["findings"][0]["status"] == "confirmed"
     assert machine.most_loaded == 1
 

@@ -188,7 +188,7 @@ def test_the_figures_agree_the_account_is_open_and_the_answer_fits_a_screen(mach
     text = as_text(diagnose(open_recording(latest_folder())), verbose=False)
     assert sum(-(-len(line) // 80) or 1 for line in text.splitlines()) <= 30
     assert text.count("confirmed  threads-too-few") == 1
-    assert "Fixed llama-server-4" in text and "±" in text
+    assert "Fixed llama-server-4" in text and "±" in as_text(diagnose(open_recording(latest_folder())))
 
 
 @pytest.mark.parametrize(

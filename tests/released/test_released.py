@@ -17,6 +17,7 @@ SIDES = ["gate", "--baseline", GATE, "--candidate", GATE, "--baseline-run", "bas
 
 def accepts(now, then):
     """Whether every call that fitted `then` means the same under `now`."""
+    now = [name if (name := word.partition("=")[0]) in then else word for word in now]  # it has gained a default
     positional = [word for word in then if not word.startswith("*")]
     optional = all("=" in word or word.startswith(("...", "**")) for word in now if word not in then)
     return now[: len(positional)] == positional and set(then) <= set(now) and optional
@@ -24,14 +25,16 @@ def accepts(now, then):
 
 def test_only_additions_with_defaults_are_accepted():
     assert accepts(["a", "b=1", "c=2", "*d=3"], ["a", "b=1"])
+    assert accepts(["a=None", "b=1"], ["a", "b=1"])
     assert not any(accepts(now, ["a", "b=1"]) for now in (["a", "c=2", "b=1"], ["a", "b=2"], ["a", "b=1", "*c"], ["a"]))
 
 
 def test_commands_and_flags():
     now = commands()
     for flag, then in RELEASED["commands"].items():
-        # What took one value may now take several.
-        assert now.get(flag) in (then, f"multiple {then}", then.replace("nargs=1", "nargs=-1")), flag
+        # What took one value may now take several, and what was required may now be left out.
+        wider = f"multiple {then}", then.replace("nargs=1", "nargs=-1"), then.removeprefix("required ")
+        assert now.get(flag) in (then, *wider), flag
     old = {flag.split()[0] for flag in RELEASED["commands"]}
     assert not [f for f in now.keys() - RELEASED["commands"].keys() if f.split()[0] in old and "required" in now[f]]
 

@@ -47,8 +47,9 @@ def test_a_line_that_was_only_lucky_is_not_handed_back(machine, tune):
 
     machine.token_ms = lucky_once
     result = tune(keep=["threads,batch", "--no-mmap"])
-    assert result["tuning"]["tried"][0] | {"gain": 0} == {"change": "-fa on", "gain": 0, "kept": True, "failure": None}
-    assert result["fixed"] == [] and result["tuning"]["candidate"] is None and result["tuning"]["gain"] < 1.03
+    first = result["tuning"]["tried"][0]
+    assert (first["change"], first["failure"]) == ("-fa on", "its gain did not hold on new processes")
+    assert result["fixed"] == [] and result["tuning"]["candidate"] is None
 
 
 def test_a_change_that_a_later_one_made_idle_is_dropped(machine, tune):
@@ -225,3 +226,17 @@ def test_every_change_of_speed_has_its_direction(machine, tune, tiny_model, tmp_
     for text in (done.stdout, page.read_text(encoding="utf-8")):
         assert verdict in " ".join(text.split()) and change.partition(": ")[2] in text
     assert change in done.stdout and f"Best so far, {change.partition(': ')[2]}" in done.stderr
+
+
+def test_the_diagnosed_fixes_are_tried_first_and_together(machine, tune):
+    machine.token_ms = lambda facts: 32 / facts.n_threads
+    machine.first_ms = lambda facts: 400 if facts.n_batch < 64 else 100
+    first = tune("-t 1 -b 8")["tuning"]["tried"][0]
+    assert "-t 8" in first["change"] and "-b 512" in first["change"] and first["kept"]
+
+
+@pytest.mark.parametrize("budget", [60, 70])
+def test_a_gain_that_found_no_time_for_its_proof_is_not_called_nothing(machine, tune, budget):
+    machine.load_seconds, machine.token_ms = 20, lambda facts: 24 if facts.n_threads == 1 else 20
+    result = tune("-t 1", budget=budget, one_at_a_time=True)
+    assert "not proved in time" in result["verdict"] and result["tuning"]["candidate"]

@@ -10,6 +10,7 @@ from perfdoctor.engines.ollama.watching import WatchedOllama
 from perfdoctor.engines.running.copy import has_room_for_a_copy, startable
 from perfdoctor.engines.running.local_server import LocalServer, with_log
 from perfdoctor.engines.running.polling import NoAnswer, Poller
+from perfdoctor.engines.running.processes import is_engine
 from perfdoctor.engines.running.target import Target, find_target
 from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.record.errors import EngineError, UserError
@@ -34,12 +35,8 @@ def look_at(target: Target, host: Host) -> Look:
     """Raises UserError if there is neither a process nor an answer."""
     pid = target.process.pid if target.process else None
     local = LocalServer(target, host)
-    may_be_ollama = local.app.schedules or not target.command
-    if (
-        may_be_ollama
-        and not local.app.swaps_servers
-        and (ollama := WatchedOllama.at(target.url, target.api_key, pid, None))
-    ):
+    may_be_ollama = local.app.schedules or not (target.process and (local.app.name or target.command))
+    if may_be_ollama and (ollama := WatchedOllama.at(target.url, target.api_key, pid, None)):
         return _of_ollama(ollama)
     run, line = local.started_by(target.command), startable(target)
     if line:
@@ -49,7 +46,7 @@ def look_at(target: Target, host: Host) -> Look:
             built.devices = [replace(device, free_mib=None) for device in built.devices]
             run.facts = replace(run.facts.over(built), backends=sorted({*run.facts.backends, *built.backends}))
     # A host that is asked about its models may load one.
-    if target.url and (target.command or not local.app.name):
+    if target.url and (not local.app.name or is_engine(target)):
         try:
             run.facts = with_props(run.facts, Poller(target.url, target.api_key, _PATIENCE).facts())
         except NoAnswer as error:

@@ -106,18 +106,19 @@ def _as_server(process: psutil.Process) -> Server | None:
     if OWN_ENGINE in (target.environ or {}):
         return None
     target.url = listening_url(process) or (_service_url(process) if app.schedules else None)
-    is_engine = _is_engine(target)
+    runs_llama_cpp = is_engine(target)
     if app is LM_STUDIO:
-        is_wanted = is_engine or mapped_model(process) is not None
+        is_wanted = runs_llama_cpp or mapped_model(process) is not None
     elif app.swaps_servers:
-        is_wanted = is_engine or stem(process.name()).startswith(app.name)
+        is_wanted = runs_llama_cpp or stem(process.name()).startswith(app.name)
     else:
-        is_wanted = is_engine or app is not NO_HOST
+        is_wanted = runs_llama_cpp or app is not NO_HOST
     # What only wraps a server, as `time` and `uv run` do, has its line but not its port.
     return Server(target, app) if is_wanted and (target.url or app is LM_STUDIO) else None
 
 
-def _is_engine(target: Target) -> bool:
+def is_engine(target: Target) -> bool:
+    """Return whether the process is llama-server or the binding's server."""
     command = target.command
     if not command or not command.about.is_server or command.container or command.script or not command.program:
         return False

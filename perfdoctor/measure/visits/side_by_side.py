@@ -127,8 +127,10 @@ class SideBySide:
         return max(left * max(1, at_once / 4), SLOW_LOAD_SECONDS * len(order))
 
     def _fewest_blocks(self) -> int:
-        """Two pairs give an interval that says nothing. A round is too long to be added beyond the stage's time."""
-        return BLOCKS_FOR_RATES if self._stage.policy.waits_for_stalls and not self._rig.slicer.profile.in_rounds else 1
+        """Two pairs give an interval that says nothing, so a budget of our own choosing holds a few more."""
+        rig = self._rig
+        is_owed = self._stage.policy.waits_for_stalls and not rig.budget.given and not rig.slicer.profile.in_rounds
+        return BLOCKS_FOR_RATES if is_owed else 1
 
     def _is_steady(self) -> bool:
         seen = self._short.values()

@@ -15,7 +15,8 @@ RAW = f"""\
 {SAMPLE};llama_sampler_sample (libllama.so) 10
 {SAMPLE};llama_sampler_sample (libllama.so);llama_grammar_apply_impl (libllama.so) 15
 {LOOP};detokenize (llama_cpp/_internals.py) 20
-{LOOP} 4
+{LOOP} 1
+{SAMPLE};users_callback (script_worker.py);ban_words (app.py) 3
 run (uvicorn/server.py);send (starlette/responses.py) 6
 run (uvicorn/server.py);epoll_pwait (libc.so.6) 500
 not a stack
@@ -24,7 +25,8 @@ not a stack
 
 def test_stacks_are_shared_out_and_waiting_is_left_out():
     profile = profile_from(pyspy.read_stacks(RAW), "py-spy", None)
-    percent = {"decode": 40, "logits": 5, "sampling": 10, "grammar": 15, "detokenize": 20, "other": 4, "http": 6}
+    percent = {"decode": 40, "logits": 5, "sampling": 10, "grammar": 15, "detokenize": 20, "other": 1, "http": 6}
+    percent["callback"] = 3
     assert {part: round(share * 100) for part, share in profile.shares.items()} == percent
     assert profile.hottest.startswith("detokenize")
     assert sum(profile.stacks.values()) == 100 and "ffi_call" not in "".join(profile.stacks)

@@ -89,11 +89,11 @@ def test_only_a_second_openmp_runtime_is_noted():
     assert library_facts([*paths, "/l/libiomp5.so"]).other == {"openmp_runtimes": [paths[2], "/l/libiomp5.so"]}
 
 
-@pytest.mark.parametrize("name", ["worker", "capture", "describe"])
+@pytest.mark.parametrize("name", ["worker", "script_worker", "users_script", "capture", "describe"])
 def test_scripts_for_the_users_interpreter_suit_python_3_8(name):
     tree = ast.parse((SCRIPTS / f"{name}.py").read_text(), feature_version=(3, 8))
     modules = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
-    assert modules <= {*sys.stdlib_module_names, "llama_cpp"}
+    assert modules <= {*sys.stdlib_module_names, "llama_cpp", "users_script"}
 
 
 @pytest.mark.engines

@@ -1,0 +1,93 @@
+"""The first line, the findings and the command come from one result."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks import one_story
+from benchmarks.calibration import Setting, scripted_machine
+from perfdoctor.analysis.diagnosis import diagnose
+from perfdoctor.analysis.findings import ranked
+from perfdoctor.compare.course import run_comparison
+from perfdoctor.measure.job import Job
+from perfdoctor.measure.plan import Plan
+from perfdoctor.record.finding import Finding
+from perfdoctor.record.result import Result, RunSummary
+from perfdoctor.reports.terminal.result import as_text
+from perfdoctor.settings.parsing.line import parse_run
+from perfdoctor.workloads.profiles import load_profile
+
+
+def result_of(lines, found=(), load=0.5, budget=None, **traits):
+    commands = {name: parse_run(f"llama-server -t 8 -c 4096 {line}") for name, line in lines.items()}
+    plan = Plan("compare", commands, load_profile("quick"), budget, Path("unused"), quiet=True, found=list(found))
+    with scripted_machine(Setting(load, False), 0, **traits), Job(plan) as job:
+        run_comparison(job, None, experiments=True, early_stop=True)
+    return diagnose(job.recording)
+
+
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_random_jobs_never_contradict_themselves(first):
+    assert {seed: found for seed in range(first, first + 20) if (found := one_story.contradictions(seed))} == {}
+
+
+def test_a_contradiction_would_be_seen(monkeypatch):
+    result, *rest = next(job for job in map(one_story.job_of, range(3)) if job[0].fixed)
+    wrong = replace(result, verdict="No measurable difference.")
+    monkeypatch.setattr(one_story, "job_of", lambda seed: (wrong, *rest))
+    assert "it sees no difference above a gap or a fix" in one_story.contradictions(0)
+
+
+def test_the_front_end_that_was_named_leads_though_another_is_slower():
+    def token_ms(facts):
+        return 100 if "found" in facts.command else 30 if facts.n_threads == 1 else 20
+
+    result = result_of({"mine": "-t 1", "other": "--alias found --top-k 0"}, found=["other"], token_ms=token_ms)
+    assert result.verdict.startswith("mine delivers 3") and "One change makes it" in result.verdict
+    assert result.findings[0].run == result.fixed[0].run == result.subject == "mine"
+
+
+def test_a_fix_for_two_equal_runs_is_the_news():
+    result = result_of({"a": "-t 1", "b": "-t 1"}, token_ms=lambda facts: 40 if facts.n_threads == 1 else 20)
+    assert "One change makes it" in result.verdict
+
+
+def test_the_one_flag_that_helps_is_found_among_those_that_differ():
+    result = result_of(
+        {"fast": "--poll 0 --no-repack --prio 1", "slow": ""},
+        token_ms=lambda facts: 20 if "--poll 0" in facts.command else 40,
+        first_ms=lambda facts: 400 if "--no-repack" in facts.command else 100,
+    )
+    assert result.verdict.endswith("One change closes the gap.")
+    assert result.fixed[0].command == "llama-server -t 8 -c 4096 --poll 0"
+
+
+def test_a_trade_is_said():
+    result = result_of(
+        {"fast": "--poll 0", "slow": ""},
+        token_ms=lambda facts: 20 if "--poll 0" in facts.command else 40,
+        first_ms=lambda facts: 400 if "--poll 0" in facts.command else 100,
+    )
+    assert "One change closes the gap, but its first token comes" in result.verdict and "x later" in result.verdict
+
+
+def test_a_busy_machine_does_not_lead_a_loss_that_was_counted():
+    busy = Finding("busy-machine", "a", "likely", weight=0.6, weighed_s=60)
+    reloads = Finding("model-reloads", "a", "likely", weight=0.4, weighed_s=40, seconds=40, is_counted=True)
+    assert [finding.cause for finding in ranked([busy, reloads])] == ["model-reloads", "busy-machine"]
+
+
+def test_a_margin_is_given_only_while_it_is_narrow():
+    def text(low, high):
+        return as_text(Result(runs=[RunSummary("a", "python", gen_tps=11.7, gen_tps_low=low, gen_tps_high=high)]))
+
+    assert "11.7 (noisy)" in text(2.3, 60) and "11.7 ±1.0" in text(10.7, 12.7)
+
+
+def test_a_cause_in_every_run_shows_the_fix_for_each_build():
+    runs = [RunSummary(name, name, gen_tps=10) for name in ("llama-cli", "llama-server", "python")]
+    fixes = ["cmake -B build", "cmake -B build", "pip install it"]
+    findings = [Finding("no-simd-build", run.name, "likely", fix=fix) for run, fix in zip(runs, fixes, strict=True)]
+    text = as_text(Result(runs=runs, findings=findings), verbose=False)
+    assert "Fix for llama-cli, llama-server: cmake -B build" in text and "Fix for python: pip install it" in text
