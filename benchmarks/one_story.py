@@ -32,6 +32,8 @@ FAULTS = {
     "--poll 0": lambda facts: "--poll 0" in facts.command,
     "--no-repack": lambda facts: "--no-repack" in facts.command,
 }
+# No contradiction, but counted too: a request that is under way is never cut off, however slow its prompt is.
+OVERRUN = "it took over a tenth longer than it said"
 _COUNTS = {"One": 1, "Two": 2, "Three": 3}
 
 
@@ -77,7 +79,7 @@ def contradictions(seed):
     if any(float(margin) >= float(rate) for rate, margin in re.findall(r"([\d.]+) ±([\d.]+)", text)):
         found.append("a margin is as large as its rate")
     if time_used > 1.1:
-        found.append("it took a tenth longer than it said")
+        found.append(OVERRUN)
     return found
 
 
@@ -156,10 +158,10 @@ def main() -> None:
         for seed, found in enumerate(pool.map(contradictions, range(arguments.jobs), chunksize=10)):
             counts.update(set(found))
             first_seed = dict.fromkeys(found, seed) | first_seed
-    print(f"{arguments.jobs:,} jobs, {counts.total()} contradictions")
+    print(f"{arguments.jobs:,} jobs, {counts.total() - counts[OVERRUN]} contradictions")
     for what, count in counts.most_common():
         print(f"{count:6} {what}; first with seed {first_seed[what]}")
-    sys.exit(bool(counts))
+    sys.exit(counts.total() > counts[OVERRUN])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from perfdoctor.analysis.figures.ratios import compare_runs
 from perfdoctor.analysis.figures.summary import summarise
 from perfdoctor.analysis.findings import find, ranked
 from perfdoctor.analysis.health import health_of, to_collect
-from perfdoctor.analysis.one_story import one_finding_a_change, without_contradictions
+from perfdoctor.analysis.one_story import beside_the_fixes, one_finding_a_change, without_contradictions
 from perfdoctor.analysis.opening import verdict_on_logs
 from perfdoctor.analysis.outcomes import fixed_commands, left_out, with_experiments
 from perfdoctor.analysis.proof import MATTERS, SPEED
@@ -47,8 +47,8 @@ def diagnose(recording: Recording) -> Result:
     findings, result.unchecked = find(cases, _causes_for(recording))
     measured = {run.name for run in runs if run.gen_tps}
     findings = with_experiments(recording, one_finding_a_change(findings, measured), by_name)
-    result.findings = without_contradictions(ranked(findings), measured)
     result.fixed = fixed_commands(recording, by_name)
+    result.findings = without_contradictions(ranked(beside_the_fixes(findings, result.fixed)), measured)
     for gap in result.comparisons:
         if gap.metric == "gen_tps" and is_slower(gap):
             split = account(recording, gap, by_name)

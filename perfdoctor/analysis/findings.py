@@ -6,13 +6,15 @@ from dataclasses import replace
 from perfdoctor.analysis.costs import priced, within_the_wait, without_explained
 from perfdoctor.analysis.faster_runs import against_faster_runs
 from perfdoctor.analysis.fixes import checked, fix_for
+from perfdoctor.analysis.outcomes import PROVED_TOGETHER
 from perfdoctor.causes.catalogue import all_causes, cause_by_id
 from perfdoctor.causes.cause import Cause, Lacks, Suspicion
 from perfdoctor.record.finding import FLAGGED, Finding, Unchecked
 from perfdoctor.settings.descriptions import about
 from perfdoctor.state.case import Case
 
-_TIERS = {"confirmed": 0, "likely": 1, "possible": 1, "ruled-out": 2, "harmless": 3}
+_TIERS = {"confirmed": 0, "likely": 2, "possible": 2, "ruled-out": 3, "harmless": 4}
+_IN_A_PROVED_COMMAND = 1
 _CHANCE_OF_A_HINT = 0.3
 
 
@@ -53,7 +55,8 @@ def ranked(findings: list[Finding]) -> list[Finding]:
         seconds = finding.weight * waited if finding.weighed_s is None else finding.weighed_s
         if finding.status != "confirmed" and not finding.is_counted and is_of_the_machine(finding):
             seconds = min(seconds, below_counted)
-        return _TIERS[finding.status], -seconds * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
+        tier = _IN_A_PROVED_COMMAND if finding.open_reason == PROVED_TOGETHER else _TIERS[finding.status]
+        return tier, -seconds * (_CHANCE_OF_A_HINT if finding.status == "possible" else 1)
 
     standing = {(finding.run, finding.cause) for finding in findings if finding.status in FLAGGED}
     groups: dict[tuple[str, str], list[Finding]] = {}

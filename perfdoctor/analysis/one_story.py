@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from perfdoctor.causes.catalogue import cause_by_id
 from perfdoctor.record.finding import FLAGGED, Finding
+from perfdoctor.record.result import Fixed
 
 
 def one_finding_a_change(findings: list[Finding], measured: set[str]) -> list[Finding]:
@@ -50,3 +51,14 @@ def _same_cure(one: Finding, other: Finding) -> bool:
     if one.run != other.run or not _has_cure(one) or not _has_cure(other):
         return False
     return any(mine.holds(theirs) or theirs.holds(mine) for mine in one.changes for theirs in other.changes)
+
+
+def beside_the_fixes(findings: list[Finding], fixed: list[Fixed]) -> list[Finding]:
+    """Leave out an unexplained shortfall of which the run's fixed command has won back half or more."""
+    gains = {each.run: effect.ratio for each in fixed for effect in each.effects if effect.metric == "gen_tps"}
+
+    def is_explained(finding: Finding) -> bool:
+        cause = cause_by_id(finding.cause)
+        return bool(cause and cause.is_last_resort) and gains.get(finding.run, 0.0) ** 2 * (1 - finding.weight) >= 1
+
+    return [finding for finding in findings if not is_explained(finding)]

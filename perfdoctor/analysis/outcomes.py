@@ -123,7 +123,7 @@ def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fi
         change, command = _to_print(recording, experiment)
         within = [*members(recording, experiment), *(e for e in _kept(recording, run.name) if change.holds(e.change))]
         behaviour = list(dict.fromkeys(e.behaviour for e in within if e.behaviour))
-        one = Fixed(run.name, command, rate, first, proof.effects, behaviour, len(change.touched))
+        one = Fixed(run.name, command, rate, first, proof.effects, behaviour, _count(change))
         added = [e.change for e in _kept(recording, run.name) if not experiment.change.holds(e.change)]
         if change != experiment.change:
             one.added = _spelt(reduce(Change.then, added), run)
@@ -132,6 +132,12 @@ def fixed_commands(recording: Recording, runs: dict[str, RunSummary]) -> list[Fi
             one.steps = where_it_goes(change, run.facts) or _spelt(change, run)
         fixed.append(one)
     return fixed
+
+
+def _count(change: Change) -> int:
+    """Return how many things a change alters. One count of threads for both prompts and answers is one thing."""
+    threads = change.settings.get("n_threads")
+    return len(change.touched) - (threads is not None and change.settings.get("n_threads_batch") == threads)
 
 
 def with_all_kept(recording: Recording, best: Experiment) -> Change:

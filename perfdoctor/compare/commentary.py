@@ -1,7 +1,7 @@
 """What `compare` says before it has finished: each suspect with its fix, and then the first rates."""
 
 from perfdoctor.analysis.diagnosis import suspects
-from perfdoctor.analysis.findings import is_of_the_machine
+from perfdoctor.causes.catalogue import cause_by_id
 from perfdoctor.measure.job import Job
 from perfdoctor.record.finding import Finding
 from perfdoctor.record.number import listed, number
@@ -10,7 +10,7 @@ from perfdoctor.record.number import listed, number
 class Commentary:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._told: set[tuple[str, str | None]] = set()  # causes, each with a fix
+        self._told: list[Finding] = []
         self._loaded: set[str] = set()
         self._has_told_rates = False
 
@@ -48,17 +48,19 @@ class Commentary:
 
     def _tell(self, findings: list[Finding]) -> None:
         news: dict[tuple[str, str | None], list[Finding]] = {}
-        for finding in findings:
-            # A load keeps the machine busy too, so what is said of the machine waits for the whole measurement.
-            if (
-                not finding.root
-                and not is_of_the_machine(finding)
-                and (key := (finding.cause, finding.fix)) not in self._told
-            ):
-                news.setdefault(key, []).append(finding)
+        for finding in filter(self._is_news, findings):
+            news.setdefault((finding.cause, finding.fix), []).append(finding)
         for (cause, fix), alike in news.items():
-            self._told.add((cause, fix))
+            self._told += alike
             where = f" in {listed([finding.run for finding in alike])}" * (len(self._job.plan.commands) > 1)
             self._job.progress.say(f"Suspect: {cause}{where}. {alike[0].summary}", "yellow")
             for index, line in enumerate((fix or "").splitlines()):
                 self._job.progress.say(f"{'       ' if index else '  Fix: '}{line}", "bold")
+
+    def _is_news(self, finding: Finding) -> bool:
+        """A load keeps the machine busy too, and a shortfall may yet be explained, so those wait for the end."""
+        cause = cause_by_id(finding.cause)
+        if finding.root or not cause or cause.of_the_machine or cause.is_last_resort:
+            return False
+        earlier = [told for told in self._told if told.cause == finding.cause]
+        return not any(told.run == finding.run or told.fix == finding.fix for told in earlier)

@@ -91,6 +91,9 @@ def different_models(old: Run, new: Run) -> str | None:
 def _workload(baseline: Recording, candidate: Recording) -> Iterator[str]:
     if not (old := baseline.profile) or not (new := candidate.profile):
         return
+    if old != new and (baseline.asked_profile or old) == (candidate.asked_profile or new):
+        yield "the workload (compare fitted its lengths to each side's speed, which --profile ci would not)"
+        return
     differing = [name for name in _WORKLOAD if getattr(old, name) != getattr(new, name)]
     if differing := differing + ["prompt"] * (old.prompt != new.prompt):
         yield f"the workload ({', '.join(differing)} of the profile)"

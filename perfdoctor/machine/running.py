@@ -39,11 +39,15 @@ def _checkup(server: Server, look: Look, host: Host) -> Checkup:
     is_here = target.process is not None
     title = server.title if is_here else run.facts.host_app or run.facts.front_end or server.title
     run.name, run.command = server.name.replace(server.title, title), without_secrets(run.command)
+    run.facts.command = run.facts.command and without_secrets(run.facts.command)
+    run.facts.quotes = {name: list(map(without_secrets, lines)) for name, lines in run.facts.quotes.items()}
     host.earlier_rates = earlier_rates(host, look.model.fingerprint) if look.model else []
     python = (look.line and interpreter_of(look.line)) or ["python"]
     toolkit = find_toolkit(wanted_backend(Facts(), host))
     found = checkup(host, look.model, [run], toolkit, python[0], is_here=is_here)
-    serving = Serving(run.name, title, target.process.pid if target.process else None, target.url)
+    serving = Serving(
+        run.name, title, target.process.pid if target.process else None, target.url and without_secrets(target.url)
+    )
     serving.must_stop = bool(look.line and not look.has_room)
     serving.next_step = without_secrets(shlex.join(["perfdoctor", *_next_step(server, look)]))
     return judged(serving, found, is_here)

@@ -33,6 +33,7 @@ from perfdoctor.settings.edit import can_change
 # An experiment first gets this many times the least that it needs. One left open gets further, longer turns.
 _FIRST_TURN, _LATER_TURN = 2.5, 6
 _MOST_TURNS, _TURNS_IF_QUICK = 8, 2
+_FOR_A_HINT = 0.1  # of the budget
 _A_LITTLE = 2.0  # seconds beyond the least that a last measure needs
 
 
@@ -121,8 +122,6 @@ class Prover:
             self.job.progress.step(f"Testing {self._trials.spelt(run, whole)} in {run}")
             self._set_sides(experiment, Change())
             self._trials.test(experiment, max(cost, min(self._spare(), _FIRST_TURN * cost)))
-        elif experiment.state == "pending" and any(each.likely for each in self._queue if each.run == run):
-            experiment.reason = NO_TIME
         if self._proof(experiment).outcome == "confirmed":
             self._tell_proved(experiment)
 
@@ -153,7 +152,7 @@ class Prover:
         experiment, kept = self._listed(suspect), self.kept.get(suspect.run, Change())
         if experiment.state == "pending" and all(map(kept.holds, suspect.changes)):
             experiment.state, experiment.reason = "skipped", "another fix has already made its change"
-        elif experiment.state == "pending" and not suspect.likely and self._has_left_better_untried():
+        elif experiment.state == "pending" and not suspect.likely and self._is_too_dear_for_a_hint(suspect):
             experiment.reason = NO_TIME
         elif experiment.state == "pending":
             changes = [change for change in suspect.changes if not kept.holds(change)]
@@ -163,10 +162,13 @@ class Prover:
             self._keep_if_it_helps(experiment)
         return experiment
 
-    def _has_left_better_untried(self) -> bool:
-        """Return whether some run's likely fixes found no time. The user is then not kept waiting for a mere hint."""
-        owed = (whole for whole in self._together.values() if whole.state == "pending" and whole.reason == NO_TIME)
-        return not self.job.budget.given and any(owed)
+    def _is_too_dear_for_a_hint(self, suspect: Suspect) -> bool:
+        """Return whether it would keep the user waiting long, while a likely suspect is proved or still untried."""
+        cost = self._trials.cost(suspect.run, 2, self.kept.get(suspect.run, Change()), suspect.changes)
+        if suspect.cause == SETTING_DIFFERS or self.job.budget.given or cost < _FOR_A_HINT * self.job.budget.seconds:
+            return False
+        is_proved = bool(self.kept) or any(self._proof(each).outcome == "confirmed" for each in self._together.values())
+        return is_proved or any(each.likely for each in self._queue)
 
     def _first_turn(self, experiment: Experiment, kept: Change, changes: list[Change]) -> None:
         run = self._recording.run(experiment.run)

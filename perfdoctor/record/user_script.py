@@ -11,7 +11,7 @@ LOAD, CALL = "Llama()", "the call"
 class Callback:
     """Code of the user's that runs for every token."""
 
-    name: str  # ban_words(), or "the loop in ask()". A request field of this name that is None leaves it out.
+    name: str  # as "name()" or "the loop in name()". A request field of this name that is None leaves it out.
     kind: Literal["logits_processor", "stopping_criteria", "loop"]
     place: str  # file:line
     token_ms: float | None = None  # that it takes, by the clock around it

@@ -9,11 +9,12 @@ from benchmarks import one_story
 from benchmarks.calibration import Setting, scripted_machine
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.analysis.findings import ranked
+from perfdoctor.analysis.one_story import beside_the_fixes
 from perfdoctor.compare.course import run_comparison
 from perfdoctor.measure.job import Job
 from perfdoctor.measure.plan import Plan
-from perfdoctor.record.finding import Finding
-from perfdoctor.record.result import Result, RunSummary
+from perfdoctor.record.finding import Effect, Finding
+from perfdoctor.record.result import Fixed, Result, RunSummary
 from perfdoctor.reports.terminal.result import as_text
 from perfdoctor.settings.parsing.line import parse_run
 from perfdoctor.workloads.profiles import load_profile
@@ -91,3 +92,9 @@ def test_a_cause_in_every_run_shows_the_fix_for_each_build():
     findings = [Finding("no-simd-build", run.name, "likely", fix=fix) for run, fix in zip(runs, fixes, strict=True)]
     text = as_text(Result(runs=runs, findings=findings), verbose=False)
     assert "Fix for llama-cli, llama-server: cmake -B build" in text and "Fix for python: pip install it" in text
+
+
+def test_a_shortfall_that_the_fixed_command_wins_back_is_no_longer_unexplained():
+    findings = [Finding("slower-than-expected", run, "likely", weight=0.75) for run in "ab"]
+    fixed = [Fixed(run, "", effects=[Effect("gen_tps", gain)]) for run, gain in (("a", 3.0), ("b", 1.2))]
+    assert [finding.run for finding in beside_the_fixes(findings, fixed)] == ["b"]

@@ -14,7 +14,12 @@ from perfdoctor import api
 from perfdoctor.demo.install import programs_in
 from perfdoctor.engines.adapters.server_base import free_port
 from perfdoctor.engines.running import processes
+from perfdoctor.engines.running.copy import has_room_for_a_copy
+from perfdoctor.probes.model.gguf import read_model
 from perfdoctor.record.errors import UserError
+from perfdoctor.record.facts import Facts
+from perfdoctor.record.host import Host
+from perfdoctor.record.recording import Run
 from tests.cli.running import finding, invoked, perfdoctor, wait_for
 from tests.least_work import NO_DEADLINE, ending_after, result_of, trying_only
 from tests.ollama_real import serving
@@ -95,12 +100,15 @@ def test_the_shell_completes_commands_and_flags():
 @on_linux
 def test_koboldcpp_is_read_from_its_flags_and_asked_nothing(tmp_path, tiny_model):
     threads = 4 * os.cpu_count()
-    with listening(tmp_path / "koboldcpp.py", "--threads", threads, "--model", tiny_model) as (process, port):
+    with listening(
+        tmp_path / "koboldcpp.py", "--password", "hunter2-hunter2", "--threads", threads, "--model", tiny_model
+    ) as (process, port):
         result = api.check(installed=False).to_dict()
     assert [(each["title"], each["pid"], each["model"]) for each in result["running"]] == [
         ("koboldcpp", process.pid, "tiny")
     ]
     assert finding(result, "threads-oversubscribed")["fix"].startswith("--threads ")
+    assert "hunter2" not in json.dumps(result)
     assert result["running"][0]["next_step"] == f"perfdoctor compare --run http://127.0.0.1:{port}"
     assert not list(tmp_path.glob("*.asked"))
 
@@ -170,3 +178,22 @@ def test_a_modelfile_is_read_and_no_model_is_loaded(tmp_path, tiny_model, monkey
         for named in ([], ["tiny"], [server.url]):
             assert "PARAMETER num_thread" in finding(result_of("check", *named), "threads-oversubscribed")["fix"]
         assert not server.loaded()
+
+
+def test_a_copy_needs_room_for_a_cache_that_no_log_has_shown(model):
+    host, file = Host("linux", logical_cpus=2, physical_cores=2, ram_mib=4096), read_model(model)
+
+    def has_room(context):
+        return has_room_for_a_copy(Run("a", "llama-server", facts=Facts(n_ctx=context, gpu_layers=0)), file, host)
+
+    assert has_room(512) and not has_room(2**31)
+
+
+@on_linux
+def test_an_earlier_servers_load_in_a_shared_log_is_not_this_ones(tmp_path, tiny_model):
+    (log := tmp_path / "nohup.out").write_text("system_info: n_threads = 1 (n_threads_batch = 1) / 8 | AVX = 1 |\n")
+    (program := tmp_path / "llama-server").write_text(LISTENER)
+    words = sys.executable, program, "-t", 2, "-m", tiny_model
+    with log.open("ab") as file, process_of(*words, stdout=subprocess.PIPE, stderr=file) as process:
+        process.stdout.readline()
+        assert api.check(process.pid).to_dict()["runs"][0]["facts"]["n_threads"] == 2

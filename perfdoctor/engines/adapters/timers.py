@@ -16,7 +16,7 @@ _PREFIX_HIT = re.compile(r"(\d+) prefix-match hit|session file matches (\d+) /")
 class Timers:
     evaluated: int | None = None  # prompt tokens that were not cached
     prompt_ms: float | None = None
-    counted: int | None = None
+    counted: int | None = None  # the steps that `gen_ms` holds. A server's count of tokens is one more.
     gen_ms: float | None = None
     generated: int | None = None
     prompt_tokens: int | None = None
@@ -38,7 +38,7 @@ def timers_in(log: str) -> Timers:
             timers.evaluated, timers.prompt_ms = int(count), spent
         else:
             # The last token is sampled and never evaluated. A prompt of one token counts as a run, and takes no time.
-            timers.counted, timers.gen_ms = int(count), spent
+            timers.counted, timers.gen_ms = int(count) - (unit == "tokens"), spent
             timers.generated = int(count) + (unit == "runs" and timers.evaluated != 1)
     if whole := _WHOLE_PROMPT.search(log):
         timers.prompt_tokens = int(whole[1])

@@ -20,8 +20,8 @@ from perfdoctor.record.facts import Facts
 from perfdoctor.record.host import Host
 from perfdoctor.record.model import Model
 from perfdoctor.record.recording import Run
+from perfdoctor.record.scrub import without_secrets
 from perfdoctor.settings.command import Command
-from perfdoctor.settings.edit import model_of
 from perfdoctor.settings.effective import facts_of
 from perfdoctor.settings.hosts import KOBOLDCPP, NO_HOST
 from perfdoctor.settings.programs import is_python
@@ -88,16 +88,19 @@ class LocalServer:
             return read_log(stream, SERVER)
 
     def _may_be_ours(self, logged: Run) -> bool:
-        """Several servers may write to one file, such as nohup.out."""
-        ours = model_of(self._target.command) if self._target.command else None
-        theirs = logged.facts.model_path
-        return not ours or not theirs or os.path.basename(ours) == os.path.basename(theirs)
+        """Several servers may have written to one file, such as nohup.out."""
+        if not self._target.command:
+            return True
+        ours, theirs = facts_of(self._target.command, environ=self._target.environ), logged.facts
+        files = {os.path.basename(path) for path in (ours.model_path, theirs.model_path) if path}
+        is_other_count = ours.origin.get("n_threads") == "flag" and theirs.n_threads not in (None, ours.n_threads)
+        return len(files) < 2 and not (ours.n_threads and is_other_count)
 
 
 def _typed_line(process: psutil.Process) -> str:
     with contextlib.suppress(psutil.Error):
         words = process.cmdline()
-        return shlex.join(words[1:] if is_python(words[0]) else words)
+        return without_secrets(shlex.join(words[1:] if is_python(words[0]) else words))
     return ""
 
 

@@ -55,7 +55,7 @@ def look_at(target: Target, host: Host) -> Look:
     logged = local.logged()
     run.facts, run.log = with_log(run.facts, logged.facts), logged.log
     model = local.model_file(run.facts.model_path)
-    return Look(run, model, line if model else None, bool(line and model and has_room_for_a_copy(run.facts, model)))
+    return Look(run, model, line if model else None, bool(line and model and has_room_for_a_copy(run, model, host)))
 
 
 def with_what_is_behind(command: Command, host: Host) -> Command:

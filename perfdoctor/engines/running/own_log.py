@@ -3,12 +3,14 @@
 import contextlib
 import io
 import os
+import re
 import stat
 from pathlib import Path
 
 from perfdoctor.engines.process.output import HEAD_BYTES
 from perfdoctor.engines.running.target import Target
 from perfdoctor.logs.read import read_log
+from perfdoctor.probes.kernel_files import raw
 from perfdoctor.probes.programs import output_of
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.recording import Run
@@ -39,8 +41,16 @@ def _text(target: Target, app: HostApp) -> bytes:
     if path := next(filter(os.path.isfile, paths), None):
         with open(path, "rb") as file:
             head = file.read(HEAD_BYTES)
-            file.seek(max(file.tell(), file.seek(0, 2) - _TAIL_BYTES))
-            return head + file.read(_TAIL_BYTES)
+            tail_at = file.seek(max(file.tell(), file.seek(0, 2) - _TAIL_BYTES))
+            # The start of a file that is added to may be an earlier server's, and this one's lie in the unread part.
+            is_doubtful = tail_at > len(head) and _is_added_to(path)
+            return (b"" if is_doubtful else head) + file.read(_TAIL_BYTES)
     if stat.S_ISSOCK(os.stat(f"/proc/{pid}/fd/2").st_mode):
         return output_of("journalctl", f"_PID={pid}", "-b", "-n", _JOURNAL_LINES, "-o", "cat", "-q", timeout=2)
     return b""
+
+
+def _is_added_to(path: str) -> bool:
+    """Return whether the process opened the file as `>>` and nohup do."""
+    flags = re.search(rb"flags:\s+([0-7]+)", raw(path.replace("/fd/", "/fdinfo/"))) if "/fd/" in path else None
+    return bool(flags and int(flags[1], 8) & os.O_APPEND)

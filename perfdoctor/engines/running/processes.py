@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -12,11 +13,12 @@ from perfdoctor.engines.ollama.server import address
 from perfdoctor.engines.process import tree
 from perfdoctor.engines.process.launch import OWN_ENGINE
 from perfdoctor.engines.running.target import Target, listening_url, of_process, words_of
+from perfdoctor.probes.kernel_files import raw
 from perfdoctor.record.errors import UserError
-from perfdoctor.settings.dialects.ollama_options import DEFAULT_ADDRESS
 from perfdoctor.settings.hosts import KOBOLDCPP, LLAMA_SWAP, LM_STUDIO, NO_HOST, OLLAMA, HostApp
 from perfdoctor.settings.programs import OLD_NAMES, binary_kind, is_ollama, is_python, stem
 
+_LISTENING = "0A"
 _OF_LM_STUDIO = re.compile(r"(?i)\.lmstudio|lm[- ]studio")
 _MAY_BE_A_SERVER = re.compile(r"(?i)llama|kobold|lm.?studio|\.gguf")
 
@@ -128,14 +130,22 @@ def is_engine(target: Target) -> bool:
 
 
 def _service_url(process: psutil.Process) -> str | None:
-    """Return the address of an Ollama whose sockets are hidden, unless another process is known to hold that port."""
-    try:
-        process.net_connections("tcp")
-    except psutil.AccessDenied:
-        url = address(os.environ)
-        url = url if urlsplit(url).hostname in ("127.0.0.1", "localhost") else DEFAULT_ADDRESS
-        return None if tree.port_is_foreign(urlsplit(url).port or 0, [process]) else url
-    return None
+    """Return the address of an Ollama under another user: the usual port if that user holds it, or their only one."""
+    if process.username() == psutil.Process().username():
+        return None
+    usual = urlsplit(address(os.environ)).port
+    if sys.platform == "linux":
+        ports = _ports_of_user(process.uids().real)
+        port = usual if usual in ports else ports[0] if len(ports) == 1 and process.uids().real else None
+    else:
+        port = None if tree.port_is_foreign(usual or 0, [process]) else usual
+    return f"http://127.0.0.1:{port}" if port else None
+
+
+def _ports_of_user(uid: int) -> list[int]:
+    """Linux shows anyone which user a listening socket belongs to, though not which process."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in raw(f"/proc/net/{table}").decode().splitlines()[1:]]
+    return sorted({int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING and int(row[7]) == uid})
 
 
 def _ancestors(server: Server) -> set[int]:

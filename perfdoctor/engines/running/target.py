@@ -74,7 +74,8 @@ def of_process(pid: int) -> Target:
         if command.config_path:
             command.config_path = os.path.join(target.directory, command.config_path)
             target.command = with_config(command)
-    target.api_key = target.command.api_key if target.command else None
+    if target.command:
+        target.api_key = target.command.api_key or (target.environ or {}).get(target.command.about.key_variable)
     return target
 
 

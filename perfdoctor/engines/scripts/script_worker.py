@@ -9,11 +9,13 @@ import io
 import itertools
 import os
 import sys
+import threading
 import time
 
 import users_script  # type: ignore[import-not-found]
 from worker import Worker  # type: ignore[import-not-found]
 
+PATIENCE = 3  # seconds, for the script to ask for the next chunk
 LONGEST_ANSWER = 1024  # tokens, where the script sets no limit
 
 
@@ -23,12 +25,14 @@ class ScriptWorker(Worker):  # type: ignore[misc]
         _, self.wanted = self.next_order()
         self.loaded = None  # the reply to the order to load, which is held back until the script has made its call
         self.texts = None  # of the answers, from the first request on
-        self.is_answering = False
+        self.answering_in = None  # the thread whose calls of the model are our own
         self.callbacks = []
         self.left_out = []
         self.seconds = {}  # by callback, in the latest answer
         self.loop_seconds = []  # that the script's loop took for each chunk
         self.is_read = False  # whether that loop gets the chunks
+        self.handed_over = None  # when it got the chunk that it has not come back from
+        self.turn = threading.Lock()
 
     def step_in(self, llama):
         """Put ourselves between the script and the binding's class."""
@@ -56,7 +60,7 @@ class ScriptWorker(Worker):  # type: ignore[misc]
 
     def stand_in(self, function):
         def called(model, *args, **kwargs):
-            if model is not self.llama or self.is_answering:
+            if model is not self.llama or self.answering_in == threading.get_ident():
                 return function(model, *args, **kwargs)
             if self.texts is not None:
                 self.answer_alone()
@@ -75,16 +79,31 @@ class ScriptWorker(Worker):  # type: ignore[misc]
     def stream(self, call, most):
         """Give the script's loop one answer's worth of chunks. A loop whose work grows would overstate it on more."""
         self.is_read = True
+        threading.Thread(target=self.watch_the_loop, daemon=True).start()
         try:
             while len(self.loop_seconds) < most:
                 text = self.next_text()
                 if self.wanted["loop"] not in self.left_out:
-                    began = time.perf_counter()
+                    began = self.handed_over = time.perf_counter()
                     yield self.chunk(call, text)
+                    self.take_back()
                     self.loop_seconds.append(time.perf_counter() - began)
                     self.count(self.wanted["loop"], self.loop_seconds[-1])
         finally:
             self.answer_alone()
+
+    def take_back(self):
+        """Go on answering in this thread, or stop it for good if another has taken over."""
+        with self.turn:
+            self.handed_over = None
+
+    def watch_the_loop(self):
+        """A script that has left its loop, but keeps the stream, may never come back to it."""
+        while self.is_read:
+            time.sleep(1)
+            with self.turn:
+                if self.handed_over and time.perf_counter() - self.handed_over > PATIENCE:
+                    self.serve_to_the_end()
 
     def chunk(self, call, text):
         """Return the text in the shape that the script's call gives."""
@@ -97,6 +116,10 @@ class ScriptWorker(Worker):  # type: ignore[misc]
         return {"id": "perfdoctor", "object": kind, "created": 0, "model": self.llama.model_path, "choices": [choice]}
 
     def answer_alone(self):
+        self.take_back()
+        self.serve_to_the_end()
+
+    def serve_to_the_end(self):
         """Serve to the end without the script's loop, waiting as long after each chunk as the loop did."""
         self.is_read = False
         waits = itertools.cycle(self.loop_seconds or [0.0])
@@ -108,9 +131,9 @@ class ScriptWorker(Worker):  # type: ignore[misc]
                 self.count(self.wanted["loop"], seconds)
 
     def next_text(self):
-        self.is_answering = True
+        self.answering_in = threading.get_ident()
         text = next(self.texts, None)
-        self.is_answering = False
+        self.answering_in = None
         if text is None:
             os._exit(0)
         return text

@@ -90,9 +90,10 @@ def place_of(file, line):
 def users_frame():
     """Return the innermost frame of the user's own code, or failing that, of a library above the binding."""
     frames, frame = [], sys._getframe()
+    not_theirs = _OURS, os.path.dirname(os.path.abspath(sys.modules["llama_cpp"].__file__ or ""))
     while frame:
         file = frame.f_code.co_filename
-        if os.path.isfile(file) and os.path.dirname(os.path.abspath(file)) != _OURS and "llama_cpp" not in file:
+        if os.path.isfile(file) and os.path.dirname(os.path.abspath(file)) not in not_theirs:
             frames.append(frame)
         frame = frame.f_back
     libraries = ("site-packages", "dist-packages", os.path.dirname(os.__file__))

@@ -21,6 +21,7 @@ from perfdoctor.reports.privacy.public import models_of, public_text, run_names
 from perfdoctor.reports.privacy.sentences import Sentences
 from perfdoctor.reports.privacy.tensors import shown_tensors
 from perfdoctor.reports.privacy.values import Values
+from perfdoctor.settings.table import REQUEST_PREFIX
 from perfdoctor.workloads.profiles import load_profile, shipped_profiles
 
 
@@ -43,7 +44,7 @@ PUBLIC = _listed(
 _MODEL_FILES = _listed(Model="path shards", Facts="model_path")
 _SETTINGS = {("Facts", name) for name in SETTINGS}
 _COMMANDS = _listed(Run="command", Facts="command")
-_NAMED_VALUES = _listed(Facts="env other host_settings", Change="settings env", Run="varied")
+_NAMED_VALUES = _listed(Facts="env other host_settings", Change="env", Run="varied")
 _LIBRARY_FRAME = re.compile(
     r"(?P<function>[\w<>.:~]+) \((?P<folder>\S*[/\\])??(?P<file>"
     r"(?:llama_cpp|uvicorn|(?:sse_)?starlette(?:_context)?|fastapi|anyio|asyncio|numpy|pydantic(?:_core)?)"
@@ -58,6 +59,8 @@ class Fields:
         uuids = [gpu.uuid for gpu in (recording.host.gpus if recording.host else []) if gpu.uuid]
         self._values = Values(aliases, self._places, flags, uuids)
         self._commands = Commands(self._values)
+        scripts = filter(None, (run.facts.script for run in recording.runs))
+        self._callbacks = sorted({each.name for script in scripts for each in script.callbacks}, reverse=True)
         self.names = run_names(recording, self._commands)
         self.sentences = Sentences(self._commands, self.names)
         features = {name for run in recording.runs for name in run.facts.features}
@@ -85,7 +88,9 @@ class Fields:
         if field in _SETTINGS:
             return self._values.data(name, value)
         if field in _COMMANDS:
-            return self._commands.line(value)
+            return self._commands.line(self._without_callbacks(value))
+        if field == ("Change", "settings"):
+            return self._settings(value)
         if field in _NAMED_VALUES:
             return self._commands.entries(value)
         if isinstance(holder, Profile):
@@ -116,6 +121,8 @@ class Fields:
             case ("Buffer", "device"):
                 device, bracket, server = value.removesuffix("]").partition("[")
                 return self._values.text(BUFFER, device) + (f"[{places.url(server)}]" if bracket else "")
+            case ("Callback", "name"):
+                return self._values.removed(value)
             case ("Gpu", "uuid"):
                 return self._values.gpu(value)
             case ("Change", "wrapper"):
@@ -125,6 +132,17 @@ class Fields:
             case ("PythonProfile", "stacks"):
                 return self._stacks(value)
         return self.shown(value)
+
+    def _without_callbacks(self, text: str) -> str:
+        for name in self._callbacks:
+            text = text.replace(name, self._values.removed(name))
+        return text
+
+    def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """A change that leaves out a callback goes on naming it, by its alias."""
+        left_out = [name for name in self._callbacks if REQUEST_PREFIX + name in settings]
+        others = {key: value for key, value in settings.items() if key.removeprefix(REQUEST_PREFIX) not in left_out}
+        return self._commands.entries(others) | {REQUEST_PREFIX + self._values.removed(name): None for name in left_out}
 
     def _key(self, key: Any) -> Any:
         if not isinstance(key, str):

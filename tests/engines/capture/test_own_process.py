@@ -1,5 +1,6 @@
 """A script that is measured inside its own process, on the real binding."""
 
+import re
 import textwrap
 
 import pytest
@@ -31,6 +32,7 @@ def secret_filter(ids, scores):
 @pytest.fixture
 def script(matched, tiny_model, tmp_path, monkeypatch):
     """The line that runs a script with this ending."""
+    (tmp_path := tmp_path / "my_llama_cpp_bot").mkdir()
     monkeypatch.chdir(tmp_path)
 
     def write(ending):
@@ -60,6 +62,7 @@ def test_a_slow_callback_is_named_proved_and_kept_out_of_a_report(script, tmp_pa
     invoked("report", tmp_path / "out", "--output", tmp_path / "report.md")
     report = (tmp_path / "report.md").read_text()
     assert "python-callback" in report and "secret_filter" not in report and "app.py" not in report
+    assert re.search(r"Fix: leave out TEXT\d* at", report)
 
 
 @pytest.mark.parametrize(
@@ -69,8 +72,9 @@ def test_a_slow_callback_is_named_proved_and_kept_out_of_a_report(script, tmp_pa
         "for chunk in llm.create_chat_completion([], stream=True):\n    chunk['choices'][0]['delta']; time.sleep(0.03)",
         "for n, t in enumerate(llm.generate([1])):\n    llm.detokenize([t]); time.sleep(0.03)\n    if n == 2: break",
         "llm(input(), stopping_criteria=StoppingCriteriaList([lambda ids, scores: time.sleep(0.03) or True]))",
+        "held = llm('Hi', stream=True)\nfor n, _ in enumerate(held):\n    time.sleep(0.03 if n < 2 else 999)",
     ],
-    ids=["loop", "chat", "break", "stopping"],
+    ids=["loop", "chat", "break", "stopping", "gone"],
 )
 def test_the_scripts_work_counts_for_every_token_until_it_is_left_out(script, ending):
     command = read_line(script(ending), None, None)
