@@ -16,7 +16,7 @@ MATTERS: dict[Metric, float] = {"gen_tps": 1.03, "ttft_ms": 1.10, "peak_memory_m
 SPEED: tuple[Metric, ...] = ("gen_tps", "ttft_ms")
 TOO_WIDE = "the interval is still too wide to tell"
 _MOST_LOOKS = 1000
-_FEWER_READ = 0.3
+_FEWER_READ, _PLAIN_IN_ONE_ROUND = 0.3, 1.3
 _WORTH_A_TRADE, _KEPT_TOTAL = 1.5, 0.8
 
 
@@ -109,20 +109,21 @@ def _cuts_mended(recording: Recording, experiment: Experiment) -> int:
 def _reading_saved(recording: Recording, experiment: Experiment, proof: Proof) -> float:
     """Return the least share of its prompt tokens that a round no longer reads, or 0 if that proves nothing.
 
-    What a cache saves is the same in every round, so two pairs of rounds show it where timing would need five.
+    What a cache saves is the same in every round, so one or two pairs of rounds show it where timing needs five.
     """
     sides = (recording.slices_of(name, experiment.stage) for name in (experiment.control, experiment.trial))
     before, after = ({piece.block: piece.round for piece in side if piece.round} for side in sides)
-    shares = []
-    for block in before.keys() & after.keys():
+    blocks, shares = before.keys() & after.keys(), []
+    least_gain = MATTERS["ttft_ms"] if len(blocks) > 1 else _PLAIN_IN_ONE_ROUND
+    for block in blocks:
         rounds = before[block], after[block]
         if any(each.answer.cached_tokens is None or each.answer.cut for requests in rounds for each in requests):
             return 0.0
         read_before, read_after = (sum(tokens_read(each.answer) for each in requests) for requests in rounds)
         wait_before, wait_after = (cost_of(requests, "ttft_ms") or 0.0 for requests in rounds)
-        is_sooner = wait_before >= MATTERS["ttft_ms"] * wait_after > 0
+        is_sooner = wait_before >= least_gain * wait_after > 0
         shares.append(1 - read_after / read_before if read_before and is_sooner else 0.0)
-    if len(shares) < 2 or min(shares) < _FEWER_READ:
+    if min(shares, default=0.0) < _FEWER_READ:
         return 0.0
     is_a_gain = share_saved(recording, experiment, {metric: proof.gain(metric) for metric in SPEED}) > 0
     return min(shares) if is_a_gain else 0.0

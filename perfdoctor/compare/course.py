@@ -92,8 +92,7 @@ def run_comparison(job: Job, llama_cpp: Path | None, experiments: bool, early_st
 def _seconds_needed(job: Job) -> float:
     """Return the time for every run's rate and for one proof."""
     needs = job.needs()
-    repeats_prompts = any(call.steady_tokens for call in job.plan.profile.calls)
-    least = needs.rates() + needs.proof(is_counted=repeats_prompts)
+    least = needs.rates() + needs.proof(is_counted=job.plan.profile.repeats_prompts)
     return max(_LEAST_MARGIN * least, min(_MARGIN * least, _UNDER_THREE_MINUTES))
 
 
@@ -116,7 +115,10 @@ def _may_fit_work(job: Job) -> bool:
 
 def _measure_more(job: Job, names: list[str], until: Callable[[], bool], seconds: float) -> None:
     unloaded = [name for name in names if name not in job.fleet.loaded and job.recording.run(name).status == "ok"]
-    if seconds > 1.2 * job.schedule.load_seconds(unloaded) + 1:
+    loads = job.schedule.load_seconds(unloaded)
+    needs = job.needs() if job.slicer.speeds and not job.budget.given else None
+    # Loads that leave no time for several blocks add nothing, and would break the word on the time.
+    if seconds > 1.2 * loads + (needs.rates() - sum(needs.loads) if needs else 1):
         job.measure(names, until=until, seconds=seconds)
 
 

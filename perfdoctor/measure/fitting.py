@@ -12,7 +12,7 @@ _SHORTEST_PROMPT = 32
 _PROMPTS_A_JOB, _ALWAYS_AFFORDABLE = 40, 3.0
 # A replay is played this often: to find its faults, and on both sides of an experiment.
 _ROUNDS_A_JOB = 12
-_REPLAY_PROBE = 128
+_REPLAY_PROBE = 64
 _LEAST_REPEATED, _LEAST_ANSWER = 96, 6  # tokens: less would hide a prompt that is read again, or give no rate
 
 

@@ -217,7 +217,8 @@ class Job:
             budget.seconds = rounded_up(max(self._least_budget, self.seconds_needed()))
         unseen = [n for n in self.plan.commands if n not in self.slicer.speeds and self.recording.run(n).status == "ok"]
         load = max(needs.loads)
-        if unseen and not budget.given and load <= SLOW_LOAD_SECONDS:
+        loads_are_quick = all(each.seconds <= SLOW_LOAD_SECONDS for run in self.recording.runs for each in run.loads)
+        if unseen and not budget.given and loads_are_quick:
             return
         budget.is_announced = True
         if budget.given and least > (1 + OVERRUN) * budget.seconds:

@@ -88,8 +88,10 @@ class Lengths:
         return (ours and ours.fingerprint) == (theirs and theirs.fingerprint)
 
     def _read(self, run: Run) -> Scale | None:
-        """Return the scale of the file that the run's line names."""
+        """Return the scale of the file that the run's line names, or that its server has loaded."""
         command = self._fleet.commands.get(run.name)
+        if command and command.behind and command.behind.model_file:
+            return self._from_file(command.behind.model_file)
         if command is None or not (path := model_of(command)) or (command.url and not command.hosted):
             return None
         if command.container and not command.hosted:

@@ -1,6 +1,5 @@
 """When a stage has new evidence that is worth a decision."""
 
-from perfdoctor.measure.rounds.pricing import LEAST_ROUNDS
 from perfdoctor.record.recording import Recording
 
 # Fewer pairs than this give an interval too wide to be worth a load.
@@ -12,9 +11,8 @@ def is_time_to_look(recording: Recording, run: str, stage: str, least_blocks: in
     timed = recording.slices_of(run, stage)
     if not timed:
         return False
-    if not timed[-1].side_by_side:
-        return True  # one at a time, this is asked only after a whole visit
-    if timed[-1].round:
-        return len(timed) >= LEAST_ROUNDS
+    # One at a time, this is asked only after a whole visit. A single round has counts, which may settle it.
+    if not timed[-1].side_by_side or timed[-1].round:
+        return True
     # Each order of the runs is followed by its reverse.
     return len(timed) >= least_blocks and len(timed) % 2 == 0

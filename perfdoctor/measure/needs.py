@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from perfdoctor.measure.looks import LEAST_BLOCKS
 from perfdoctor.measure.pace import LEAST_TOKENS, WARMUP_TOKENS, Costs
-from perfdoctor.measure.rounds.pricing import LEAST_ROUNDS
 from perfdoctor.stats.sequential import FIRST_LOOK
 
 BLOCKS_FOR_RATES = 4
@@ -37,7 +36,7 @@ class Needs:
     def proof(self, is_counted: bool = False) -> float:
         """Return the seconds for one experiment on the slowest run. Counts settle it in fewer rounds than times do."""
         if self.round_seconds:
-            return 2 * (max(self.loads) + (LEAST_ROUNDS if is_counted else FIRST_LOOK) * self.round_seconds)
+            return 2 * (max(self.loads) + (1 if is_counted else FIRST_LOOK) * self.round_seconds)
         slowest = max(self.runs, key=lambda run: run.token_seconds)
         return 2 * (max(self.loads) + 2 * slowest.prompt_seconds + LEAST_BLOCKS * _short_slice(slowest))
 

@@ -94,7 +94,8 @@ class Trials:
         loads, load_seconds = self.loads(run, sides, kept, changes), job.schedule.load_seconds([run])
         in_turn = loads > 1 and (job.schedule.crowded or job.plan.one_at_a_time)
         if job.plan.profile.in_rounds:
-            return loads * load_seconds + sides * LEAST_ROUNDS * job.slicer.prices.seconds(run, SHORTEST_ANSWER)
+            rounds = 1 if job.plan.profile.repeats_prompts else LEAST_ROUNDS
+            return loads * load_seconds + sides * rounds * job.slicer.prices.seconds(run, SHORTEST_ANSWER)
         a_slice = max(0.1, speed.slice_seconds(speed.least_tokens, fresh=False)) if speed else 1.0
         prompts = speed.prompt_seconds * (1 if in_turn else 2) if speed else 0.0
         return loads * load_seconds + sides * (prompts + a_slice * (_SLICES_A_TURN if in_turn else LEAST_BLOCKS))

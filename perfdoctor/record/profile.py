@@ -45,6 +45,11 @@ class Profile:
         return self.clients > 1 or self.turns > 1 or bool(self.calls) or self.task != "generate"
 
     @property
+    def repeats_prompts(self) -> bool:
+        """Whether it replays requests that begin like earlier ones, so that counts can show what a cache saves."""
+        return any(call.steady_tokens for call in self.calls)
+
+    @property
     def is_concurrent(self) -> bool:
         return self.clients > 1 or len({call.client for call in self.calls}) > 1
 

@@ -10,10 +10,14 @@ from benchmarks.calibration import Setting, scripted_machine
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.analysis.findings import ranked
 from perfdoctor.analysis.one_story import beside_the_fixes
+from perfdoctor.analysis.proof import judge_gain
 from perfdoctor.compare.course import run_comparison
 from perfdoctor.measure.job import Job
 from perfdoctor.measure.plan import Plan
+from perfdoctor.record.change import Change
 from perfdoctor.record.finding import Effect, Finding
+from perfdoctor.record.profile import Profile
+from perfdoctor.record.recording import Answer, Experiment, Recording, RoundRequest, Run, Slice
 from perfdoctor.record.result import Fixed, Result, RunSummary
 from perfdoctor.reports.terminal.result import as_text
 from perfdoctor.settings.parsing.line import parse_run
@@ -98,3 +102,26 @@ def test_a_shortfall_that_the_fixed_command_wins_back_is_no_longer_unexplained()
     findings = [Finding("slower-than-expected", run, "likely", weight=0.75) for run in "ab"]
     fixed = [Fixed(run, "", effects=[Effect("gen_tps", gain)]) for run, gain in (("a", 3.0), ("b", 1.2))]
     assert [finding.run for finding in beside_the_fixes(findings, fixed)] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "cached", "seconds", "outcome"),
+    [
+        (1, 90, 0.3, "confirmed"),
+        (1, 90, 0.85, "open"),
+        (2, 90, 0.85, "confirmed"),
+        (2, 10, 0.3, "open"),
+        (2, 90, 1, "open"),
+    ],
+)
+def test_counts_prove_a_cache_only_together_with_a_sooner_first_token(rounds, cached, seconds, outcome):
+    def played(run, block, cached, seconds):
+        answers = [Answer([seconds, seconds + 0.1], [1, 1], 100, cached) for _ in range(4)]
+        requests = [RoundRequest(1, turn, 2.0 * turn, answer) for turn, answer in enumerate(answers, 1)]
+        return Slice(run, "test", block, 1, 0.0, 2, answers[0], round=requests)
+
+    recording = Recording(profile=Profile(turns=4), runs=[Run("a", "endpoint"), Run("b", "endpoint", trial_of="a")])
+    for block in range(rounds):
+        recording.slices += [played("a", block, 0, 1.0), played("b", block, cached, seconds)]
+    experiment = Experiment("prompt-cache-miss", "a", Change(steady_client=True), "measured", "test", "a", "b")
+    assert judge_gain(recording, experiment).outcome == outcome
