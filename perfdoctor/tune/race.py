@@ -12,6 +12,7 @@ from perfdoctor.measure.pace import FEWEST_TOKENS
 from perfdoctor.proof.trials import Trials
 from perfdoctor.record.tuning import Attempt, Tuning
 from perfdoctor.stats.decision import ALPHA, Gain, Question, decide_one
+from perfdoctor.stats.sequential import FIRST_LOOK
 from perfdoctor.tune.moves.move import Part
 
 # Where two lines do not fit together, a load this long is not spent on measuring the leader again.
@@ -51,8 +52,12 @@ class Races:
         return self.cost(1) if self.alone else self.cost(2) - (not self._apart) * self.load_seconds
 
     def proof_cost(self) -> float:
-        """Return the seconds of the shortest proof."""
-        return self.cost(2) + self.alone * self.cost(1)
+        """Return the seconds of the shortest proof. An interval on the first token takes several new prompts a side."""
+        speeds = self._job.slicer.speeds
+        prompts = 0.0
+        if not self._apart and "ttft_ms" in self._weights(self._tuning.run, "both"):
+            prompts = FIRST_LOOK * sum(speeds[name].prompt_seconds for name in (self._tuning.run, self._known()[-1]))
+        return self.cost(2) + self.alone * self.cost(1) + prompts
 
     def is_quick(self) -> bool:
         return not self.alone and self.load_seconds <= SLOW_LOAD_SECONDS
@@ -105,7 +110,8 @@ class Races:
                 return False
             return decide_one(lambda _: proved_gain(self._recording, self._tuning, attempt), question) != "open"
 
-        self._job.fleet.stop_all()
+        if not self._timed(attempt.stage, attempt.trial):
+            self._job.fleet.stop_all()
         weights = self._weights(attempt.control, "both")
         self._measure(attempt, [attempt.control, attempt.trial], weights, is_settled, seconds, short_answers=False)
 
