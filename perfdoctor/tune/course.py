@@ -104,7 +104,7 @@ def _is_proved(job: Job, tuning: Tuning, search: Search, races: Races) -> bool:
         is_open = decide_one(lambda _: gain, WORTH_A_CHANGE) == "open" and not proof.failure
         if is_open and job.remaining() > races.cost(1) * (1 + races.alone):
             # An unproved line is not filled, so the time that was kept for the fill goes to the proof.
-            races.prove(proof, job.remaining())
+            races.prove(proof, job.remaining(), goes_on=True)
             gain = proved_gain(job.recording, tuning, proof)
     return is_proved(gain)
 

@@ -99,8 +99,8 @@ class Races:
         elif not attempt.failure:
             attempt.failure = "it gave no answer that could be timed"
 
-    def prove(self, attempt: Attempt, seconds: float) -> None:
-        """On new processes, since those that chose the line may have been lucky ones."""
+    def prove(self, attempt: Attempt, seconds: float, goes_on: bool = False) -> None:
+        """On new processes, since those that chose the line may have been lucky ones. One that `goes_on` has them."""
 
         # A gain is wanted to a useful precision, unless each further step costs slow loads.
         question = replace(WORTH_A_CHANGE, precision=PRECISE) if self.is_quick() else WORTH_A_CHANGE
@@ -110,7 +110,7 @@ class Races:
                 return False
             return decide_one(lambda _: proved_gain(self._recording, self._tuning, attempt), question) != "open"
 
-        if not self._timed(attempt.stage, attempt.trial):
+        if not goes_on:
             self._job.fleet.stop_all()
         weights = self._weights(attempt.control, "both")
         self._measure(attempt, [attempt.control, attempt.trial], weights, is_settled, seconds, short_answers=False)
