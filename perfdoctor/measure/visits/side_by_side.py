@@ -59,6 +59,7 @@ class SideBySide:
         least_seconds = (
             sum(rig.speed(name).seconds_a_process for name in names) if stage.policy.waits_for_stalls else 0.0
         )
+        few_blocks = _LEAST_BLOCKS * sum(rig.speed(name).slice_seconds(pace.tokens, fresh=False) for name in names)
         began, began_stage = stage.remaining(), stage.seconds
         for count, order in enumerate(balanced_orders(names, rig.rng), start=1):
             before = stage.remaining()
@@ -78,7 +79,7 @@ class SideBySide:
             due = max(
                 least_seconds, (_WORK_A_LOAD_IF_STEADY if self._is_steady() else stage.policy.work_a_load) * restart
             )
-            another_fits = left > 1.1 * restart + max(least_seconds, restart / 10, _LEAST_BLOCKS * worked / count)
+            another_fits = left > 1.1 * restart + max(least_seconds, restart / 10, 2 * (before - left), few_blocks)
             if restarts and count >= _LEAST_BLOCKS and count % 2 == 0 and worked >= due and another_fits:
                 break
         self._fleet.stop_all()
