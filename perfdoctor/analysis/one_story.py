@@ -59,6 +59,7 @@ def beside_the_fixes(findings: list[Finding], fixed: list[Fixed]) -> list[Findin
 
     def is_explained(finding: Finding) -> bool:
         cause = cause_by_id(finding.cause)
-        return bool(cause and cause.is_last_resort) and gains.get(finding.run, 0.0) ** 2 * (1 - finding.weight) >= 1
+        is_a_shortfall = cause is not None and cause.is_last_resort and not finding.changes and not finding.effects
+        return is_a_shortfall and gains.get(finding.run, 0.0) ** 2 * (1 - finding.weight) >= 1
 
     return [finding for finding in findings if not is_explained(finding)]

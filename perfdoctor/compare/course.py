@@ -32,7 +32,7 @@ _SHARE_BEFORE_EXPERIMENTS = 0.3
 _LEAST_MARGIN, _MARGIN, _UNDER_THREE_MINUTES = 1.05, 1.25, 170.0
 # Whether there is a gap; and whether every gap is known so well that a few more percent would change nothing.
 _IS_THERE_A_GAP = Question(tolerance=1.12)
-_HOW_LARGE = Question(matters=MATTERS["gen_tps"], tolerance=1.03, alpha=0.001, precision=1.1)
+_HOW_LARGE = Question(matters=MATTERS["gen_tps"], tolerance=1.035, alpha=0.001, precision=1.1)
 _PROFILE_SECONDS = 3.0
 _BENCH_TOKENS = 32
 # Python is worth profiling once this share of a token's time passes outside llama.cpp's own timer.

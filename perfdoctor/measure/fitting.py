@@ -11,7 +11,7 @@ _SHORTEST_PROMPT = 32
 # A job reads some forty prompts, so one may take that share of the budget.
 _PROMPTS_A_JOB, _ALWAYS_AFFORDABLE = 40, 3.0
 # A replay is played this often: to find its faults, and on both sides of an experiment.
-_ROUNDS_A_JOB = 12
+_ROUNDS_A_JOB, _AFFORDABLE_ROUND = 12, 10.0
 _REPLAY_PROBE = 64
 _LEAST_REPEATED, _LEAST_ANSWER = 96, 6  # tokens: less would hide a prompt that is read again, or give no rate
 
@@ -33,7 +33,7 @@ def fitted(profile: Profile, probed: Costs, probe_tokens: int, seconds: float, c
     if profile.calls:
         if context and profile.prompt_tokens + profile.gen_tokens > context:
             return profile
-        return _replay(profile, a_prompt_token, probed.token_seconds, seconds / _ROUNDS_A_JOB)
+        return _replay(profile, a_prompt_token, probed.token_seconds, max(_AFFORDABLE_ROUND, seconds / _ROUNDS_A_JOB))
     affordable = max(_ALWAYS_AFFORDABLE, seconds / _PROMPTS_A_JOB) / a_prompt_token
     while profile.prompt_tokens > max(affordable, _SHORTEST_PROMPT):
         profile = replace(profile, prompt_tokens=profile.prompt_tokens // 2, gen_tokens=profile.gen_tokens // 2)

@@ -1,6 +1,6 @@
 """The speed that a run should have, and how its own rates stand to that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from perfdoctor.predict.memory import memory_of
@@ -52,18 +52,21 @@ def expected_speed(case: Case) -> Speed:
 
 def expected_after(case: Case, settings: dict[str, Any]) -> Range | None:
     """Return the rate of generation with these settings changed, or None where none can be predicted."""
-    scenario = scenario_of(case)
-    if case.model and not placement_is_known(case):
-        # With no log to show it, an engine that places the layers itself has put them all on cards that hold them.
-        scenario = offloading_scenario(case).with_setup(gpu_layers=ALL, left_in_ram=0.0)
-        cards = scenario.hardware.cards
-        room = sum(card.most_mib or 0.0 for card in cards)
-        fits = memory_of(scenario).on_cards() <= room if cards else bool(case.host and not case.host.gpus)
-        if not fits or not all(card.nominal_gbs for card in cards):
-            return None
-    elif _what_is_lacking(case):
-        return None
-    return token_seconds(scenario.changed(settings), generation_of(case).depth).rate(1)
+    if case.model and case.host and not placement_is_known(case):
+        scenario = _as_it_would_place_itself(case, has_a_gpu=bool(case.host.gpus))
+    else:
+        scenario = None if _what_is_lacking(case) else scenario_of(case)
+    return token_seconds(scenario.changed(settings), generation_of(case).depth).rate(1) if scenario else None
+
+
+def _as_it_would_place_itself(case: Case, has_a_gpu: bool) -> Scenario | None:
+    """With no log to show it, the layers are all on the CPU, or all on cards that are known to hold them."""
+    scenario = offloading_scenario(case)
+    if not has_a_gpu:
+        return replace(scenario, hardware=replace(scenario.hardware, cards=())).with_setup(gpu_layers=0)
+    scenario, cards = scenario.with_setup(gpu_layers=ALL, left_in_ram=0.0), scenario.hardware.cards
+    fits = memory_of(scenario).on_cards() <= sum(card.most_mib or 0.0 for card in cards)
+    return scenario if fits and all(card.nominal_gbs for card in cards) else None
 
 
 def generation_of(case: Case) -> Stretch:

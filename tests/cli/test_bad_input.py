@@ -40,7 +40,6 @@ def test_a_bad_model_is_named_before_any_engine_starts(tmp_path, tiny_model, con
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ([], "Name a model"),
         (["--run", "llama-server -m 'x"], "quot"),
         (["m.gguf", *SERVER, "--name", "a", "--name", "b"], "one name a run"),
         (["m.gguf", *SERVER, *SERVER, "--name", "a", "--name", "a"], "used twice"),

@@ -50,7 +50,11 @@ def test_no_rights_a_home_that_cannot_be_written_and_an_ascii_locale(tmp_path):
     def run(*arguments):
         return subprocess.run([*plain_user, *COMMAND, *arguments], env=env, capture_output=True, errors="replace")
 
-    for arguments in (["check"], ["report", given, "--output", folder / "é.zip"], ["diagnose", folder / "é.zip"]):
+    for arguments in (
+        ["check", "--llama-cpp", folder],
+        ["report", given, "--output", folder / "é.zip"],
+        ["diagnose", folder / "é.zip"],
+    ):
         done = run(*arguments)
         assert done.returncode == 0, done.stderr
     refused = run("report", given, "--output", home / "a.md")

@@ -79,6 +79,7 @@ def test_with_nothing_running_it_says_what_to_type_next():
             invoked(command)
 
 
+@pytest.mark.engines  # another process looks, so no other test may have a server up
 def test_the_bare_command_is_check_and_help_stays():
     assert "running" in json.loads(perfdoctor("--json").stdout)
     assert "--install-completion" in perfdoctor("--help").stdout

@@ -59,7 +59,9 @@ def test_a_keyword_for_the_binding_on_the_path(matched, tiny_model, tmp_path, mo
         return measured(line("python", tmp_path / "app.py") if in_a_script else call, LOGITS)
 
     before, fix = with_keyword("logits_all=True")
-    after, again = with_keyword(fix)
+    keyword, _, place = fix.partition(" at ")
+    assert place.endswith("app.py:2") == in_a_script
+    after, again = with_keyword(keyword)
     assert (before["logits_all"], after["logits_all"], again) == (True, False, None)
 
 

@@ -39,7 +39,7 @@ def test_the_changes_that_need_no_fill_are_handed_back_without_those_that_do(mac
 
 
 def test_a_line_whose_buffers_fit_in_ram_needs_no_whole_fill(machine, slow_prompts, tune):
-    machine.host.available_mib = 20000
+    machine.host.available_mib, machine.noise = 20000, 0.005
     machine.facts = lambda facts: Facts(buffers=[Buffer("CPU", kind, 900) for kind in ("model", "kv", "compute")])
     tuned = tune(f"-t 4 {LONG}", budget=100)["tuning"]
     assert flags_of(tuned["command"]) == f"-t 4 {LONG} -fa on" and tuned["filled_tokens"] < 40_000

@@ -38,14 +38,15 @@ def script_line(matched, folder, text, *args):
     return shlex.join(map(str, [python_in(matched), folder / "my app.py", *args]))
 
 
-def test_a_script_is_captured_and_replayed(matched, tiny_model, tmp_path, caplog):
+def test_a_script_is_captured_and_replayed(matched, tiny_model, tmp_path):
     (tmp_path / "beside.py").write_text("CONTEXT = 768")
     command = resolve(parse_run(script_line(matched, tmp_path, APP, tiny_model, tmp_path / "went on")))
     wanted = {"model_path": str(tiny_model), "n_ctx": 768, "n_threads": 1, "n_threads_batch": 1, "verbose": False}
     assert command.keywords == wanted and not command.script
     assert command.request == {"top_k": 3, "grammar": "root ::= [ a-z]{200}"}
     assert command.env == {"OMP_WAIT_POLICY": "passive"}
-    assert "logits_processor" in caplog.text and not (tmp_path / "went on").exists()
+    assert [each.kind for each in command.captured.told.callbacks][:1] == ["logits_processor"]
+    assert not (tmp_path / "went on").exists()
     with started(command) as engine:
         assert engine.ask(Request("Hello", 6, seed=1), ignore).gen_tokens == 6
     assert engine.facts().n_ctx == 768 and engine.facts().buffers
