@@ -59,7 +59,9 @@ class SideBySide:
         least_seconds = (
             sum(rig.speed(name).seconds_a_process for name in names) if stage.policy.waits_for_stalls else 0.0
         )
-        few_blocks = _LEAST_BLOCKS * sum(rig.speed(name).slice_seconds(pace.tokens, fresh=False) for name in names)
+        # New processes help an experiment only if they have the time for a look of their own.
+        a_block = sum(rig.speed(name).slice_seconds(pace.tokens, fresh=False) for name in names)
+        few_blocks = 0.0 if stage.policy.waits_for_stalls else _LEAST_BLOCKS * a_block
         began, began_stage = stage.remaining(), stage.seconds
         for count, order in enumerate(balanced_orders(names, rig.rng), start=1):
             before = stage.remaining()

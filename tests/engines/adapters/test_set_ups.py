@@ -28,7 +28,7 @@ llm = Llama(sys.argv[1], n_ctx=CONTEXT, n_threads=1, n_threads_batch=1, verbose=
 question = input("? ")
 assert llm.tokenize(question.encode())
 grammar = LlamaGrammar.from_string("root ::= [ a-z]{200}")
-llm(question, max_tokens=500, top_k=3, stop=["."], grammar=grammar, logits_processor=[print])
+llm(question, max_tokens=500, top_k=3, stop=["."], grammar=grammar, logits_processor=[lambda ids, scores: scores])
 open(sys.argv[2], "w")
 """
 
