@@ -1,6 +1,7 @@
 """Whole jobs on scripted engines with random faults: do the first line, the findings and the command agree?"""
 
 import argparse
+import json
 import random
 import re
 import sys
@@ -139,7 +140,9 @@ def _of_a_tuning(result) -> Iterator[str]:
 
 
 def _settings(line):
-    facts = facts_of(parse_run(line.partition("\n")[0]), logical_cpus=8, physical_cores=8, request={})
+    sent = re.search(r"(?m)^# (.*) in each request", line)
+    request = json.loads(f"{{{sent[1]}}}") if sent else {}
+    facts = facts_of(parse_run(line.partition("\n")[0]), logical_cpus=8, physical_cores=8, request=request)
     return {name: getattr(facts, name) for name in SETTINGS} | facts.other
 
 

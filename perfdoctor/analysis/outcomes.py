@@ -47,7 +47,10 @@ def with_experiments(recording: Recording, findings: list[Finding], runs: dict[s
             unknown.append(_proved(recording, Finding(*key, "possible", summary), experiment, proof, run))
     for run_name in runs:
         if (whole := best_command(recording, run_name)) and whole.cause == TOGETHER:
-            untold = [e.cause for e in members(recording, whole) if not e.kept and (e.cause, e.run) in by_key]
+            # What was cleared by itself may still help beside the others, and the command holds it.
+            held = [e for e in recording.experiments if e.run == run_name and whole.change.holds(e.change)]
+            within = [*members(recording, whole), *(e for e in held if not is_stand_in(e.cause))]
+            untold = [e.cause for e in within if not e.kept and (e.cause, e.run) in by_key]
             for cause in untold:
                 now = by_key[cause, run_name]
                 was = untested.get((cause, run_name), now) if now.status == "ruled-out" else now

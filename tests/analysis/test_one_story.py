@@ -37,6 +37,10 @@ def test_random_jobs_never_contradict_themselves(first):
     assert {seed: found for seed in range(first, first + 20) if (found := one_story.contradictions(seed))} == {}
 
 
+def test_a_change_that_is_in_the_command_is_not_shown_as_ruled_out():
+    assert one_story.contradictions(1109) == []
+
+
 def test_a_contradiction_would_be_seen(monkeypatch):
     result, *rest = next(job for job in map(one_story.job_of, range(3)) if job[0].fixed)
     wrong = replace(result, verdict="No measurable difference.")

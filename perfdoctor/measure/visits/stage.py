@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from perfdoctor.measure.budget import Budget
 from perfdoctor.measure.fleet import Fleet
-from perfdoctor.measure.pace import Costs, Pace, pace_for
+from perfdoctor.measure.pace import LEAST_TOKENS, Costs, Pace, pace_for
 from perfdoctor.measure.progress import Progress
 from perfdoctor.measure.slicer import FIRST_PROMPT, Slicer
 from perfdoctor.measure.visits.gpu_stretch import GpuStretches
@@ -120,9 +120,10 @@ class Rig:
         # Asked first, since working that out would leave the GPU idle between the answer and the stretch.
         answer, stretch = None, self.stretches.is_wanted(name)
         if not any(piece.run == name and piece.kind == "full" for piece in self.recording.slices):
-            tokens = self.speed(name).tokens_in(
-                self.seconds(stage) / 4 / len(stage.runs), self.slicer.profile.gen_tokens
-            )
+            speed = self.speed(name)
+            # An engine so slow that its slices are shortened needs more of the time for those.
+            share = 1 / 4 if speed.least_tokens < LEAST_TOKENS else 1 / 3
+            tokens = speed.tokens_in(share * self.seconds(stage) / len(stage.runs), self.slicer.profile.gen_tokens)
             answer = self.slicer.take(name, -1, FIRST_PROMPT, tokens, fresh=False, kind="full")
         if stretch:
             # One at a time, the yardstick was read after the answer and left the GPU idle, so the stretch starts anew.
