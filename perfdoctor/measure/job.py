@@ -48,6 +48,7 @@ class Job:
         self.budget = Budget(plan.budget or DEFAULT_BUDGET + 3 * sum(owed), bool(plan.budget), self._spent)
         # What a budget that the user did not give must hold. Each kind of job may set its own.
         self.seconds_needed: Callable[[], float] = lambda: DEFAULT_BUDGET / 2 + self.needs().two_visits()
+        self.survey = SURVEY  # how the user's own runs are measured
         self.on_load: Callable[[], None] = lambda: None
         self.on_slice: Callable[[], None] = lambda: None
         self._least_budget = self.budget.seconds
@@ -164,7 +165,7 @@ class Job:
         self.schedule.run(
             Stage(
                 stage,
-                SURVEY if stage == "compare" else EXPERIMENT,
+                self.survey if stage == "compare" else EXPERIMENT,
                 names,
                 remaining,
                 until,

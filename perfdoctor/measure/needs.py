@@ -9,6 +9,7 @@ from perfdoctor.stats.sequential import FIRST_LOOK
 BLOCKS_FOR_RATES = 4
 _SLICES_IN_AN_ANSWER = 3
 _THOROUGH_BLOCKS, _THOROUGH_ROUNDS = 6, 12
+_LOAD_WITH_ITS_WORK = 1.4  # a process works for a share of the time that it took to load
 
 
 @dataclass
@@ -42,9 +43,17 @@ class Needs:
 
     def two_visits(self) -> float:
         """Return the seconds for two processes of every run, each with whole answers."""
+        return 2 * sum(self.loads) + self._thorough_work() + _THOROUGH_ROUNDS * self.round_seconds
+
+    def a_visit(self) -> float:
+        """Return the seconds for one more process of every run, on a steady machine."""
+        rounds = _THOROUGH_BLOCKS * sum(run.round_seconds for run in self.runs)
+        return _LOAD_WITH_ITS_WORK * sum(self.loads) + (rounds or self._thorough_work())
+
+    def _thorough_work(self) -> float:
         slices = sum(_THOROUGH_BLOCKS * run.slice_seconds(run.least_tokens) for run in self.runs)
         answers = sum(run.slice_seconds(self.gen_tokens) for run in self.runs if run.least_tokens >= LEAST_TOKENS)
-        return 2 * sum(self.loads) + slices + answers + _THOROUGH_ROUNDS * self.round_seconds
+        return slices + answers
 
 
 def _short_slice(run: Costs) -> float:

@@ -160,6 +160,16 @@ class Experiment:
 
 
 @dataclass
+class ProcessSpread:
+    """How far one process strays from the others of its command."""
+
+    metric: Metric
+    side_by_side: bool  # otherwise it holds the machine's drift between loads too
+    deviation: float  # of the logarithm, so 0.01 is about 1%
+    freedom: float
+
+
+@dataclass
 class Recording:
     kind: Literal["compare", "gate", "logs", "watch", "check", "tune"] = "compare"
     format: int = FORMAT
@@ -180,6 +190,7 @@ class Recording:
     bench_table: str = ""  # as llama-bench printed it
     tuning: Tuning | None = None
     asked_profile: Profile | None = None  # where `profile` is this one, shortened for a slow machine
+    known_spreads: list[ProcessSpread] = field(default_factory=list)  # from this machine's earlier gates
 
     def run(self, name: str) -> Run:
         return next(run for run in self.runs if run.name == name)

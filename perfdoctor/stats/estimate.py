@@ -16,6 +16,8 @@ ENOUGH_GROUPS = 4
 _HALF_LIFE = 3
 # Groups that lie more deviations apart than this were disturbed, as by a busy core, so outliers are trimmed.
 _DISTURBED = 6
+# Two groups of unequal size have a little less than one degree of freedom.
+_LEAST_FREEDOM = 0.5
 
 
 @dataclass
@@ -28,6 +30,14 @@ class Spread:
 
 
 @dataclass
+class Straying:
+    """How far one process strays from the others of its command, and the degrees of freedom behind that figure."""
+
+    deviation: float
+    freedom: float
+
+
+@dataclass
 class Estimate:
     centre: float
     count: int
@@ -35,6 +45,9 @@ class Estimate:
     spreads: list[Spread] = field(default_factory=list)  # the first is of single observations
     even_groups: float = 1.0  # a group that has only just begun is not a whole one
     allowance: float = 0.0  # a standard error that is added to the first spread
+    processes: int = 1  # of the side that had fewer
+    leverage: float = 0.0  # the centre's error if processes stray by 1. It is 0 where they cannot have differed.
+    straying: Straying | None = None  # as this estimate's own processes showed it
 
     def margin(self, alpha: float, sequential: bool = False, few_groups: bool = False) -> float | None:
         """Half the interval, by the most cautious account.
@@ -54,6 +67,11 @@ class Estimate:
         """With an error that is assumed, of which less is needed the better the groups have measured it."""
         beyond = max(0.0, measured_freedom + 2 - ENOUGH_GROUPS)
         return replace(self, allowance=error * math.sqrt(_HALF_LIFE / (_HALF_LIFE + beyond)))
+
+    def resting_on(self, processes: int, leverage: float, error: float, freedom: float) -> "Estimate":
+        """Return the estimate with what its processes showed. `error` is that of the centre."""
+        straying = Straying(error / leverage, freedom) if leverage and freedom >= _LEAST_FREEDOM else None
+        return replace(self, processes=processes, leverage=leverage, straying=straying)
 
     def group(self, shares: Sequence[float], groups: Sequence[Hashable] | None) -> None:
         """Adds the cluster-robust error. `shares` are what each observation adds to the centre's error."""

@@ -37,12 +37,16 @@ def by_turn(turns: Sequence[TurnLevel], observations: int) -> Estimate:
     own = freedom < ENOUGH_GROUPS - 1
     expected = weights @ [own * turn.error**2 + turn.allowance**2 for turn in turns]
     spreads = [Spread(0.0, math.inf, len(turns))]
+    variance = 0.0
     if freedom:
         variance = np.sum((logs - design @ inverse @ logs) ** 2) / freedom
         spreads.append(Spread(math.sqrt(variance * weights.sum()), max(freedom, ENOUGH_GROUPS - 1), len(turns)))
     fewer = min(sum(turn.ours is side for turn in turns) for side in (True, False))
     estimate = Estimate(float(inverse[0] @ logs), max(observations, FIRST_LOOK), fewer, spreads)
-    return estimate.allowing(math.sqrt(expected), freedom)
+    # A few turns can agree by luck, but no better than each is known.
+    error = math.sqrt(max(variance * weights.sum(), weights @ [turn.error**2 for turn in turns]))
+    estimate = estimate.allowing(math.sqrt(expected), freedom)
+    return estimate.resting_on(fewer, math.sqrt(weights.sum()), error, freedom)
 
 
 def shows_drift(turns: Sequence[TurnLevel]) -> bool:

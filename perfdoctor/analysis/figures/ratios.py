@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import groupby
-from statistics import fmean, median_high
+from statistics import fmean, median_high, stdev
 
 from perfdoctor.analysis.figures.readings import (
     Pair,
@@ -17,11 +17,12 @@ from perfdoctor.analysis.figures.readings import (
     turns_of,
 )
 from perfdoctor.record.finding import Effect
-from perfdoctor.record.recording import RATES, Metric, Recording
+from perfdoctor.record.recording import RATES, Metric, ProcessSpread, Recording
 from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
 from perfdoctor.stats.decision import Gain
-from perfdoctor.stats.estimate import ENOUGH_GROUPS, Estimate, Spread, of_groups, scatter, trimmed
+from perfdoctor.stats.estimate import ENOUGH_GROUPS, Estimate, Spread, Straying, of_groups, scatter, trimmed
+from perfdoctor.stats.processes import enough_processes, measured_margin
 from perfdoctor.stats.sequential import critical
 from perfdoctor.stats.totals import ENOUGH_ROWS, total, with_all_the_time
 from perfdoctor.stats.turns import TurnLevel, by_turn, covariate_weight, shows_drift, slope_within
@@ -49,6 +50,16 @@ class Contrast:
     counts_processes: bool = False
     suspected: float | None = None  # a centre that the interval must reach
     unseen_drift: float = 0.0  # between two loads, where there were no more
+    side_by_side: bool = False
+    # A gate loads until its processes have shown their spread. Other jobs have few loads, and keep the allowance.
+    measures_spread: bool = False
+    known: Straying | None = None  # from earlier gates
+
+    @property
+    def spread(self) -> ProcessSpread | None:
+        """Return what this job's processes showed, for later jobs to start from."""
+        own = self.parts[0].straying
+        return ProcessSpread(self.metric, self.side_by_side, own.deviation, own.freedom) if own else None
 
     def interval(
         self, alpha: float = 0.05, sequential: bool = False, drift: float = DRIFT, few_loads: bool = False
@@ -72,7 +83,10 @@ class Contrast:
     def _margin(self, alpha: float, sequential: bool, drift: float, few_loads: bool) -> float | None:
         if self.metric == "peak_memory_mib":
             return math.hypot(MEMORY_NOISE, *(_memory_margin(part, alpha, sequential) for part in self.parts))
-        margins = [part.margin(alpha, sequential, few_loads) for part in self.parts]
+        if self.measures_spread:
+            margins = [measured_margin(part, self.known, alpha, sequential) for part in self.parts]
+        else:
+            margins = [part.margin(alpha, sequential, few_loads) for part in self.parts]
         if None in margins:
             return None
         return math.hypot(*filter(None, margins)) + (self.unseen_drift if self.paired else math.log1p(drift))
@@ -102,18 +116,30 @@ def contrast(
     if any(side.trial_of for side in recording.runs if side.name in (run, against)):
         # A trial in a copy of a running server is held against a copy, which is a new process as well.
         allowances = [max(allowances)] * 2
-    found = Contrast(run, against, metric, [], len(pairs))
+    found = Contrast(run, against, metric, [], len(pairs), measures_spread=recording.kind == "gate")
+    found.side_by_side = bool(pairs) and all(ours.slice.side_by_side for ours, _ in pairs)
+    found.known = _known_spread(recording, found)
     if not pairs:
         length = min(max(map(_reach, side)) for side in sides)
         found.parts = [_alone(side, metric, each, length) for side, each in zip(sides, allowances, strict=True)]
         found.pairs, found.paired = min(map(len, sides)), False
-        found.counts_processes = all(len({each.slice.process for each in side}) >= ENOUGH_GROUPS for side in sides)
-    elif all(ours.slice.side_by_side for ours, _ in pairs):
+        found.counts_processes = min(len({each.slice.process for each in side}) for side in sides) >= enough_processes(
+            found.known
+        )
+    elif found.side_by_side:
         _side_by_side(found, pairs, allowances)
     else:
         _in_turns(found, sides, allowances)
     found.counts_processes |= shared
     return found
+
+
+def _known_spread(recording: Recording, found: Contrast) -> Straying | None:
+    """Return what earlier gates saw under the same schedule. An unpaired side takes the widest that any saw."""
+    alike = [each for each in recording.known_spreads if each.metric == found.metric]
+    fitting = [each for each in alike if not found.pairs or each.side_by_side == found.side_by_side]
+    widest = max(fitting, key=lambda each: each.deviation, default=None)
+    return Straying(widest.deviation, widest.freedom) if widest and widest.freedom > 0 else None
 
 
 def _allowance(recording: Recording, name: str) -> float:
@@ -148,8 +174,14 @@ def _side_by_side(found: Contrast, pairs: list[Pair], allowances: list[float]) -
     deviation = max(math.hypot(*lasting), scatter(differences) / 2) if any(lasting) else 0.0
     typical = of_groups(differences, groups, math.hypot(*lasting))
     estimate, found.suspected = with_all_the_time(typical, rows[0], rows[1], groups)
-    found.parts = [estimate.allowing(deviation / math.sqrt(estimate.even_groups), estimate.even_groups - 1)]
-    found.counts_processes = min(processes) >= ENOUGH_GROUPS
+    freedom = estimate.even_groups - 1
+    leverage = math.sqrt(sum(map(bool, lasting)) / estimate.even_groups)
+    error = max((spread.error for spread in estimate.spreads), default=0.0)
+    estimate = estimate.allowing(deviation / math.sqrt(estimate.even_groups), freedom)
+    found.parts = [estimate.resting_on(estimate.groups, leverage, error, freedom)]
+    # What earlier jobs showed must be borne out by this one's processes, of which the last may have only just begun.
+    is_borne_out = found.parts[0].straying or not leverage
+    found.counts_processes = min(processes) >= enough_processes(found.known if is_borne_out else None)
 
 
 def _in_turns(found: Contrast, sides: list[list[Timed]], allowances: list[float]) -> None:
@@ -180,7 +212,7 @@ def _in_turns(found: Contrast, sides: list[list[Timed]], allowances: list[float]
         at = fmean([each.slice.at for each in turn])
         turns.append(TurnLevel(ours, at, log, error, math.hypot(allowances[not ours], wander)))
     found.parts = [by_turn(turns, sum(map(len, sides)))]
-    found.counts_processes = found.parts[0].groups >= ENOUGH_GROUPS
+    found.counts_processes = found.parts[0].groups >= enough_processes(found.known)
     if not shows_drift(turns):
         slope = slope_within([[(each.slice.at, math.log(each.seconds)) for each in same] for same in alike])
         found.unseen_drift = max(math.log1p(DRIFT), abs(slope * (turns[-1].at - turns[0].at)))
@@ -204,7 +236,13 @@ def _alone(found: list[Timed], metric: Metric, allowance: float, length: int) ->
         estimate = replace(estimate, centre=spent.log, spreads=estimate.spreads and [*estimate.spreads, overall])
     processes = len({each.slice.process for each in found})
     estimate.spreads.sort(key=lambda spread: -spread.error)
-    return estimate.allowing(allowance / math.sqrt(processes), processes - 1)
+    estimate = estimate.allowing(allowance / math.sqrt(processes), processes - 1)
+    if not allowance:
+        return estimate
+    levels = [fmean(math.log(each.seconds) for each in turn) for turn in turns_of(found)]
+    leverage = 1 / math.sqrt(len(levels))
+    error = leverage * stdev(levels) if len(levels) > 1 else 0.0
+    return estimate.resting_on(len(levels), leverage, error, len(levels) - 1)
 
 
 def compare_runs(

@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from perfdoctor.measure.budget import Budget
 from perfdoctor.measure.fleet import Fleet
@@ -31,6 +31,8 @@ class Policy:
 
 # The user's own runs, whose figures are shown.
 SURVEY = Policy(False, waits_for_stalls=True, follows_first_token=False, long_answers=6, work_a_load=3)
+# The two sides of a gate, whose verdict waits for new processes more than for anything else.
+GATE = replace(SURVEY, work_a_load=1)
 # A change against its control. Its strict interval is narrowed most by more processes.
 EXPERIMENT = Policy(True, waits_for_stalls=False, follows_first_token=True, long_answers=10, work_a_load=1)
 
