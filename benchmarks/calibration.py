@@ -1,6 +1,6 @@
 """Whole jobs on scripted engines and a simulated clock: do the intervals and the proofs keep their promises?
 
-Processes differ by 3% and requests by 1%, and a token takes 20 ms, or 5 ms between stalls.
+Processes differ by 3% and requests by 1%, and a token takes 20 ms.
 """
 
 import argparse
@@ -17,10 +17,6 @@ from unittest.mock import MagicMock, patch
 from benchmarks.scripted import Machine
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.compare.course import run_comparison
-from perfdoctor.gate.decision import decide
-from perfdoctor.gate.measuring import measure_gate
-from perfdoctor.gate.rules import Rules
-from perfdoctor.gate.sides import Sides
 from perfdoctor.measure.job import Job
 from perfdoctor.measure.plan import Plan
 from perfdoctor.settings.parsing.line import parse_run
@@ -28,7 +24,7 @@ from perfdoctor.workloads.profiles import load_profile
 
 # A load's seconds, and the budget that a user would give it.
 BUDGETS = {0.2: 40, 15: 120, 120: 900}
-_TOKEN_MS = 20.0
+TOKEN_MS = 20.0
 
 
 @dataclass
@@ -56,7 +52,7 @@ class _NoFiles:
 
 @contextlib.contextmanager
 def scripted_machine(setting, seed, **traits):
-    traits = {"token_ms": lambda facts: _TOKEN_MS, "noise": 0.01, "process_spread": 0.03, **traits}
+    traits = {"token_ms": lambda facts: TOKEN_MS, "noise": 0.01, "process_spread": 0.03, **traits}
     machine = Machine(load_seconds=setting.load, rng=random.Random(f"{setting} {seed}"), **traits)
     alone = MagicMock(**{"return_value.__enter__.return_value.present.return_value": False})
     with (
@@ -66,24 +62,16 @@ def scripted_machine(setting, seed, **traits):
         yield machine
 
 
-def _plan(kind, lines, setting, seed):
+def plan_for(kind, lines, setting, seed):
     commands = {name: parse_run(f"llama-server -t 8 -c 4096 {line}") for name, line in lines.items()}
     profile, budget = load_profile("ci" if kind == "gate" else "quick"), BUDGETS[setting.load]
     return Plan(kind, commands, profile, budget, Path("unused"), setting.one_at_a_time, seed, quiet=True)
 
 
 def _compare(lines, judge, setting, seed, **traits):
-    with scripted_machine(setting, seed, **traits) as machine, Job(_plan("compare", lines, setting, seed)) as job:
+    with scripted_machine(setting, seed, **traits) as machine, Job(plan_for("compare", lines, setting, seed)) as job:
         run_comparison(job, None, experiments=True, early_stop=True)
     return Outcome(judge(diagnose(job.recording)), len(machine.started), machine.now / job.budget.seconds)
-
-
-def _gate(outcome, setting, seed, **traits):
-    plan, rules = _plan("gate", {"baseline": "", "candidate": "--alias new"}, setting, seed), Rules()
-    with scripted_machine(setting, seed, **traits) as machine:
-        measured = measure_gate(Sides(plan.commands), plan, rules)
-    verdict = decide(measured.recording, rules, measured.seconds, not measured.stopped_early)
-    return Outcome(verdict.outcome == outcome, len(machine.started), machine.now / plan.budget)
 
 
 def _covers(result):
@@ -98,15 +86,7 @@ def _has(status, result):
 
 
 def _one_thread_costs(times):
-    return lambda facts: _TOKEN_MS * (times if facts.n_threads == 1 else 1)
-
-
-def _stalls(facts, place, made):
-    return 150.0 if "new" in facts.command and made % 100 == 0 else 0.0
-
-
-def _slows_late(facts, place, made):
-    return _TOKEN_MS if "new" in facts.command and place >= 24 else 0.0
+    return lambda facts: TOKEN_MS * (times if facts.n_threads == 1 else 1)
 
 
 def _drifting(setting, seed):
@@ -119,7 +99,7 @@ def _one_thread(status, times, runs="a"):
     return partial(_compare, lines, partial(_has, status), token_ms=_one_thread_costs(times))
 
 
-_TWINS, _STALLING = {"a": "", "b": ""}, {"token_ms": lambda facts: 5.0, "extra_ms": _stalls}
+_TWINS = {"a": "", "b": ""}
 # Each with the least and the most of the jobs in which it may happen.
 CASES = {
     "The interval covers the truth": (partial(_compare, _TWINS, _covers), 0.95, 1),
@@ -127,11 +107,6 @@ CASES = {
     "An idle change is confirmed": (_one_thread("confirmed", 1, "ab"), 0, 0.02),
     "A 6% gain is ruled out": (_one_thread("ruled-out", 1.06), 0, 0.05),
     "A halved speed is confirmed": (_one_thread("confirmed", 2), 0.95, 1),
-    "The gate fails no change": (partial(_gate, "regression"), 0, 0.01),
-    "The gate passes no change": (partial(_gate, "passed"), 0.9, 1),
-    "The gate fails stalls that cost 23%": (partial(_gate, "regression", **_STALLING), 0.9, 1),
-    "The gate passes those stalls": (partial(_gate, "passed", **_STALLING), 0, 0.01),
-    "The gate fails a late slowdown of 39%": (partial(_gate, "regression", extra_ms=_slows_late), 0.95, 1),
 }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from benchmarks.slow_loads import loading_slowly
 from perfdoctor.demo.cache import alone_with, cache_folder
 from perfdoctor.demo.install import matched_engines, programs_in
 from perfdoctor.demo.model import demo_model, write_model
+from perfdoctor.record.store import open_recording
 
 # The output matrix and the sampler, which are nearly all of the synthetic model's token time, grow with the vocabulary.
 SLOWER_VOCABULARY = 143_000
@@ -66,6 +68,7 @@ class Bench:
 class Trial:
     gate: dict[str, Any]
     wall: float
+    loads: int
 
     @property
     def generation(self) -> dict[str, Any]:
@@ -76,17 +79,20 @@ class Trial:
         return self.generation["comparison"]["ratio"]
 
 
-def run_gate(baseline: str, candidate: str, budget: float, seed: int, *flags: str, out: Path | None = None) -> Trial:
+def run_gate(baseline: str, candidate: str, seed: int, *flags: object, out: Path | None = None) -> Trial:
+    """In a data folder of its own, so that no earlier gate helps it."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "perfdoctor", "gate", "--baseline", baseline, "--candidate", candidate]
-        command += ["--budget", str(budget), "--seed", str(seed), "--out", str(out or folder), "--json", *flags]
+        command += ["--seed", str(seed), "--json", *map(str, flags), *(["--out", str(out)] if out else [])]
         began = time.monotonic()
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PERFDOCTOR_DATA": folder})
         wall = time.monotonic() - began
+        recording = out or next(Path(folder).glob("recordings/*"), None)
+        loads = sum(len(run.loads) for run in open_recording(recording).runs) if recording else 0
     gate = json.loads(done.stdout or "{}").get("gate")
     if not gate or not any(check["name"] == "gen_tps" and check["comparison"] for check in gate["checks"]):
         sys.exit(f"The gate measured nothing: {gate and gate['checks']}\n{done.stderr}")
-    return Trial(gate, wall)
+    return Trial(gate, wall, loads)
 
 
 def against_target(label: str, figure: str, target: str, met: bool) -> bool:

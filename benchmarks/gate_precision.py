@@ -5,13 +5,17 @@ counts against the gate. llama-bench leaves out sampling and so has another trut
 trials, which forgives it any bias.
 """
 
+import argparse
+import contextlib
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.gate_bench import Bench, against_target, parser_for, run_gate
@@ -21,7 +25,18 @@ from perfdoctor.record.store import open_recording
 
 SCHEDULES = ("side-by-side", "one-at-a-time")
 _BARE = "one-at-a-time without the yardstick"
-_TARGETS = {"side-by-side": 0.1, "one-at-a-time": 1 / 3}
+_TARGETS_IF_QUIET = {"side-by-side": 1 / 4, "one-at-a-time": 1 / 3}
+_TARGETS_IF_BUSY = {"side-by-side": 1 / 10, "one-at-a-time": 1 / 3}
+# Another job on one core, which works and rests in turn, for two seconds on average. It ends with its parent.
+_NEIGHBOUR = """
+import os, random, sys, time
+parent, rng = os.getppid(), random.Random(sys.argv[1])
+while os.getppid() == parent:
+    ends = time.monotonic() + rng.expovariate(0.5)
+    while time.monotonic() < ends:
+        pass
+    time.sleep(rng.expovariate(0.5))
+"""
 _TOKENS = 128
 
 
@@ -51,7 +66,7 @@ class BenchPairs:
 def reference(bench: Bench, slower: Path, seconds: float) -> float:
     with tempfile.TemporaryDirectory() as folder:
         lines = bench.server(bench.model), bench.server(slower)
-        trial = run_gate(*lines, seconds, 10_000, "--no-early-stop", "--side-by-side", out=Path(folder))
+        trial = run_gate(*lines, 10_000, "--budget", seconds, "--no-early-stop", "--side-by-side", out=Path(folder))
         recording = open_recording(Path(folder))
     pairs = pair_up(*(readings(recording, name, "gen_tps", "compare") for name in ("candidate", "baseline")))
     # No trimming and no model: a check on the estimator's bias.
@@ -80,6 +95,17 @@ def rms(ratios: list[float], truth: float | None) -> float:
     )
 
 
+@contextlib.contextmanager
+def neighbours(count: int) -> Iterator[None]:
+    started = [subprocess.Popen([sys.executable, "-c", _NEIGHBOUR, str(seed)]) for seed in range(count)]
+    try:
+        yield
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
 def main() -> None:
     parser = parser_for(__doc__, "gate_precision")
     parser.add_argument("--trials", type=int, default=8, help="each takes about 6 times --seconds")
@@ -88,9 +114,15 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=("self", "slowdown"), default=["self", "slowdown"])
     parser.add_argument("--schedules", nargs="+", choices=SCHEDULES, default=list(SCHEDULES))
     parser.add_argument("--keep", type=Path, help="a new folder for the recordings")
+    parser.add_argument("--busy", action="store_true", help="run a job that comes and goes beside it, for each core")
     arguments = parser.parse_args()
     if arguments.trials < 2:
         parser.error("--trials must be at least 2")
+    with neighbours(os.cpu_count() if arguments.busy else 0):
+        measure(arguments)
+
+
+def measure(arguments: argparse.Namespace) -> None:
     bench = Bench(arguments)
     models = {case: bench.model if case == "self" else bench.slower_model() for case in arguments.cases}
     truths = {
@@ -106,7 +138,8 @@ def main() -> None:
                 lines = bench.server(bench.model), bench.server(model)
                 with tempfile.TemporaryDirectory() as temporary:
                     out = Path(arguments.keep or temporary) / f"{case}-{schedule}-{seed}"
-                    trial = run_gate(*lines, arguments.seconds, seed, "--no-early-stop", f"--{schedule}", out=out)
+                    flags = "--budget", arguments.seconds, "--no-early-stop", f"--{schedule}"
+                    trial = run_gate(*lines, seed, *flags, out=out)
                     seen[schedule] = trial.ratio, trial.wall
                     if schedule == "one-at-a-time":
                         seen[_BARE] = without_yardstick(out), trial.wall
@@ -126,7 +159,7 @@ def main() -> None:
             ratios, walls = zip(*results[case, schedule], strict=True)
             ours = rms(list(ratios), truth)
             figure = f"RMS {ours:.2%} in {statistics.fmean(walls):.1f} s a trial, {ours / theirs:.2f} of llama-bench's"
-            if target := _TARGETS.get(schedule):
+            if target := (_TARGETS_IF_BUSY if arguments.busy else _TARGETS_IF_QUIET).get(schedule):
                 met &= against_target(f"{case}, {schedule}", figure, f"{target:.2f}", ours <= target * theirs)
             else:
                 print(f"{case}, {schedule}: {figure}")

@@ -112,7 +112,7 @@ def main() -> None:
         print(f"recording {arguments.record:.0f} s of noise", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             line = bench.server(bench.model)
-            run_gate(line, line, arguments.record, 0, "--no-early-stop", "--side-by-side", out=Path(folder))
+            run_gate(line, line, 0, "--budget", arguments.record, "--no-early-stop", "--side-by-side", out=Path(folder))
             save_noise(open_recording(Path(folder)), arguments.noise)
     if not arguments.noise.is_file():
         parser.error(f"{arguments.noise} does not exist: make it with --record 180")

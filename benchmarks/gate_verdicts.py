@@ -1,4 +1,4 @@
-"""The gate's verdicts on real engines: no change, a slowdown of about a tenth, and a stall on every tenth token.
+"""Default gates on real engines: no change, a slowdown of about a tenth, and a stall on every tenth token.
 
 A slowdown or a stall counts as caught only when the generation check itself fails. The stall is a sleep inside the
 binding's own token loop, which leaves the median token time as it was.
@@ -43,11 +43,11 @@ def stalling_server(python: Path, model: Path, folder: Path, share: float, threa
 
 def main() -> None:
     parser = parser_for(__doc__, "gate_verdicts")
-    parser.add_argument("--same", type=int, default=30, help="trials with no change")
+    parser.add_argument("--same", type=int, default=20, help="trials with no change")
     parser.add_argument("--slower", type=int, default=20, help="trials with the slower model")
     parser.add_argument("--stalls", type=int, default=2, help="trials with the stall")
     parser.add_argument("--stall-share", type=float, default=0.4)
-    parser.add_argument("--budget", type=float, default=60)
+    parser.add_argument("--history", action="store_true", help="let the trials with no change share a history")
     parser.add_argument("--minutes", type=float, default=60, help="start no trial after this; the cases take turns")
     parser.add_argument("--python", type=Path, help="holds the binding, for the stall (default: the demo's)")
     arguments = parser.parse_args()
@@ -68,11 +68,13 @@ def main() -> None:
             if time.monotonic() - began > 60 * arguments.minutes:
                 print("Out of time: the figures below are for fewer trials than were asked for.")
                 break
-            trial = run_gate(*lines[case], arguments.budget, seed)
+            flags = ["--history", Path(folder) / "history"] if arguments.history and case == "same" else []
+            trial = run_gate(*lines[case], seed, *flags)
             trials[case].append(trial)
             bench.keep(case=case, seed=seed, wall=trial.wall, gate=trial.gate)
             outcome = trial.gate["outcome"]
-            print(f"{case} {seed + 1}/{counts[case]}: {outcome}, {trial.ratio:.3f}, {trial.wall:.0f} s", flush=True)
+            figures = f"{trial.ratio:.3f}, {trial.wall:.0f} s, {trial.loads} loads"
+            print(f"{case} {seed + 1}/{counts[case]}: {outcome}, {figures}", flush=True)
 
     met = [_judge(case, done) for case, done in trials.items() if done]
     print(f"raw results: {arguments.raw}")
@@ -85,11 +87,12 @@ def _judge(case: str, trials: list[Trial]) -> bool:
     figure = (
         f"{outcomes['regression']} regressions, {outcomes['passed']} passes, {outcomes['inconclusive']} inconclusive "
         f"of {count}; median ratio {statistics.median(trial.ratio for trial in trials):.3f}, "
-        f"median {statistics.median(trial.wall for trial in trials):.0f} s"
+        f"median {statistics.median(trial.wall for trial in trials):.0f} s "
+        f"and {statistics.median(trial.loads for trial in trials):g} loads"
     )
     if case == "same":
-        met = not outcomes["regression"] and 30 * outcomes["passed"] >= 25 * count
-        return against_target("no change", figure, "no regression, 25 of 30 pass", met)
+        met = not outcomes["regression"] and outcomes["passed"] >= 0.9 * count
+        return against_target("no change", figure, "no regression, 90% pass", met)
     if case == "slower":
         return against_target("slowdown", figure, "19 of 20 fail", 20 * outcomes["regression"] >= 19 * count)
     return against_target("stall", figure, "all fail", outcomes["regression"] == count)

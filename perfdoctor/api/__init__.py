@@ -3,11 +3,12 @@
 from perfdoctor.api.checking import check
 from perfdoctor.api.comparing import compare
 from perfdoctor.api.diagnosing import diagnose
+from perfdoctor.api.following import history
 from perfdoctor.api.gating import gate
 from perfdoctor.api.listing import recordings
 from perfdoctor.api.planning import plan
 from perfdoctor.api.reporting import Report, report
-from perfdoctor.api.results import CheckResult, GateResult, Interrupted, PlanResult, Result
+from perfdoctor.api.results import CheckResult, GateResult, HistoryResult, Interrupted, PlanResult, Result
 from perfdoctor.api.tuning import tune
 from perfdoctor.api.watching import watch
 from perfdoctor.record.errors import EngineError, UserError
@@ -16,6 +17,7 @@ __all__ = [
     "CheckResult",
     "EngineError",
     "GateResult",
+    "HistoryResult",
     "Interrupted",
     "PlanResult",
     "Report",
@@ -25,6 +27,7 @@ __all__ = [
     "compare",
     "diagnose",
     "gate",
+    "history",
     "plan",
     "recordings",
     "report",

@@ -16,6 +16,7 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.store import is_recording
 
 Tolerance = float | str | Sequence[float | str] | Mapping[str, float | str]
+_UNTIL_SURE = " until there is a verdict, for at most 300 s or about 40 loads, whichever is longer."
 
 
 def gate(
@@ -42,10 +43,12 @@ def gate(
     out: PathLike | None = None,
     baseline_run: str | None = None,
     candidate_run: str | None = None,
-    drift: float = 10.0,
+    drift: float | None = None,
     allow_mismatch: bool = False,
     inconclusive_passes: bool = False,
     bisect: bool = False,
+    history: PathLike | None = None,
+    label: str | None = None,
     progress: bool = False,
     invocation: str | None = None,
 ) -> GateResult:
@@ -59,6 +62,7 @@ def gate(
     """
     from perfdoctor.gate.inputs import gate_inputs
     from perfdoctor.gate.measuring import measure_gate
+    from perfdoctor.gate.remembering import Memory
     from perfdoctor.gate.report import gate_report
     from perfdoctor.gate.rules import exit_code, rules_from
     from perfdoctor.gate.sides import read_sides, workload_for
@@ -83,9 +87,11 @@ def gate(
         inputs = gate_inputs(*lines.values(), model, profile, python)
         if folder:
             refuse_as_output("--out", folder, map(str, inputs))
+        history, label = given.path("history", history), None if label is None else given.text("label", label)
+        memory = Memory(history, label, [*inputs, *filter(None, [folder])])
 
         clients, turns = given.count("clients", clients), given.count("turns", turns)
-        limits = tolerances, min_ratio, fail_on, given.real("drift", drift), early_stop
+        limits = tolerances, min_ratio, fail_on, None if drift is None else given.real("drift", drift), early_stop
         rules_from(*limits)  # a mistake in these is told before a side is looked at
         names = {BASELINE: baseline_run, CANDIDATE: candidate_run}
         sides = read_sides(lines, names, model, python, Change(given.engine_settings(**sizes)))
@@ -115,19 +121,25 @@ def gate(
             out=folder,
             baseline_run=baseline_run,
             candidate_run=candidate_run,
-            drift=None if drift == 10 else drift,
+            drift=drift,
             **waivers,
+            history=history,
+            label=label,
         )
         # Live progress quotes the engines as they are, which is not for a public log.
         plan.quiet = not (progress and sys.stderr.isatty())
         if progress and plan.quiet and sides.live:
-            aside(f"Measuring {' and '.join(sides.live)}" + (f" for at most {budget:g} s." if budget else "."))
-        measured = measure_gate(sides, plan, rules, allow_mismatch)
-        report = gate_report(measured.recording, rules, measured.seconds, measured.stopped_early, measured.warnings)
+            aside(f"Measuring {' and '.join(sides.live)}" + (f" for at most {budget:g} s." if budget else _UNTIL_SURE))
+        measured = measure_gate(sides, plan, rules, allow_mismatch, memory.earlier())
+        entry = memory.entry_for(measured)
+        judged = measured.recording, measured.rules, measured.seconds, measured.stopped_early
+        report = gate_report(*judged, measured.warnings, entry, memory.history)
+        if entry:
+            report.verdict.warnings += memory.keep(entry, measured)
         if measured.folder:
             summarise(measured.folder, replace(measured.recording, invocation=plan.invocation), report.result.verdict)
         code = exit_code(report.verdict, inconclusive_passes, bisect)
-        return GateResult(report, code, measured.recording, measured.folder, inputs)
+        return GateResult(report, code, measured.recording, measured.folder, [*inputs, *filter(None, [history])])
 
 
 def _side(name: str, value: PathLike) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from perfdoctor.record.checkup import Checkup
     from perfdoctor.record.forecast import Forecast
     from perfdoctor.record.gate import GateReport
+    from perfdoctor.record.series import Timeline
     from perfdoctor.reports.tables import Table
 
 _SHOWN_OF_RUNS = ["name", "status", "reason", "gen_tps", "gen_tps_low", "gen_tps_high", "ttft_ms", "peak_memory_mib"]
@@ -121,6 +122,36 @@ class PlanResult:
 
     def __repr__(self) -> str:
         return f"<PlanResult {self.verdict[:160]!r}>"
+
+
+class HistoryResult:
+    """Figures over builds. `warnings` names the lines that could not be read."""
+
+    def __init__(self, timeline: "Timeline") -> None:
+        self._timeline = timeline
+        self.verdict: str = timeline.verdict
+        self.warnings: list[str] = timeline.warnings
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command prints with --json."""
+        from perfdoctor.reports.json_output import as_json
+
+        return as_json(self._timeline)
+
+    def points_frame(self) -> "DataFrame":
+        """One row for each point of each series."""
+        from perfdoctor.reports.tables import points_table
+
+        return _frame(points_table(self._timeline))
+
+    def steps_frame(self) -> "DataFrame":
+        """One row for each step, each creep, and each last point that stands alone. `kind` says which."""
+        from perfdoctor.reports.tables import steps_table
+
+        return _frame(steps_table(self._timeline))
+
+    def __repr__(self) -> str:
+        return f"<HistoryResult {self.verdict[:160]!r}, series={len(self._timeline.series)}>"
 
 
 class GateResult(Result):

@@ -26,7 +26,22 @@ MinRatio = Annotated[
 FailOn = Annotated[
     str | None, typer.Option(metavar="LEVEL", help="Exit 1 on a finding new in the candidate: likely or possible.")
 ]
-Drift = Annotated[float, typer.Option(metavar="PERCENT", help="How far the machine may have moved since a recording.")]
+Drift = Annotated[
+    float | None,
+    typer.Option(
+        metavar="PERCENT", help="How far the machine may have moved since a recording. Default: as it has, or else 10."
+    ),
+]
+Budget = Annotated[
+    float | None,
+    typer.Option(min=1, metavar="SECONDS", help="Wall time. Default: until a verdict, for up to 300 s or 40 loads."),
+]
+HistoryFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Add this job to the file, and fail if its losses add up.")
+]
+Label = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Its name in the history. Default: the commit, or else the build.")
+]
 Workload = Annotated[
     str | None, typer.Option("--profile", metavar="NAME|FILE", help="The workload. Default: ci, or the recording's.")
 ]
@@ -41,7 +56,7 @@ def gate(
     tolerance: Tolerance = None,
     min_ratio: MinRatio = None,
     fail_on: FailOn = None,
-    budget: options.Budget = None,
+    budget: Budget = None,
     no_early_stop: options.NoEarlyStop = False,
     profile: Workload = None,
     depth: options.Depth = None,
@@ -57,12 +72,14 @@ def gate(
     out: options.Out = None,
     baseline_run: SideRun = None,
     candidate_run: SideRun = None,
-    drift: Drift = 10.0,
+    drift: Drift = None,
     allow_mismatch: Annotated[
         bool, typer.Option("--allow-mismatch", help="Only warn of a recording's other model, workload or machine.")
     ] = False,
     inconclusive_passes: Annotated[bool, typer.Option("--inconclusive-passes", help="Exit 0 instead of 3.")] = False,
     bisect: Annotated[bool, typer.Option("--bisect", help="Exit codes for git bisect run.")] = False,
+    history: HistoryFile = None,
+    label: Label = None,
     json_output: options.Json = False,
     json_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the JSON object here.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
@@ -80,7 +97,7 @@ def gate(
     from perfdoctor.reports.ci.outputs import Outputs
     from perfdoctor.reports.ci.terminal import aside
 
-    inputs = gate_inputs(baseline, candidate, model, profile, python)
+    inputs = [*gate_inputs(baseline, candidate, model, profile, python), *filter(None, [history])]
     outputs = Outputs(json_output, annotations, json_file, junit, markdown, benchmark, inputs, out)
     try:
         outputs.check()
@@ -111,6 +128,8 @@ def gate(
             allow_mismatch=allow_mismatch,
             inconclusive_passes=inconclusive_passes,
             bisect=bisect,
+            history=history,
+            label=label,
             progress=True,
             invocation=invocation(),
         )

@@ -20,6 +20,7 @@ COMMANDS = (
     "demo",
     "diagnose",
     "gate",
+    "history",
     "report",
     "list",
     "check",

@@ -4,19 +4,22 @@ import math
 from dataclasses import replace
 
 from perfdoctor.analysis.figures.ratios import MEMORY_NOISE, Contrast, contrast, gain_in
-from perfdoctor.gate.rules import Rules
-from perfdoctor.record.gate import BASELINE, CANDIDATE, Check
+from perfdoctor.gate.rules import FALSE_ALARMS, Rules
+from perfdoctor.history.accumulated import accumulated
+from perfdoctor.history.lineage import lineage_of
+from perfdoctor.record.gate import BASELINE, CANDIDATE, HISTORY, Check
+from perfdoctor.record.history import Entry, History
 from perfdoctor.record.recording import RATES, Metric, Recording
 from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
 from perfdoctor.stats.decision import Gain, Question, decide_one
 
-# The chance of a regression when nothing got worse, over every metric and every look.
-FALSE_ALARMS = 0.01
 # A server that somebody else runs is never restarted, so only time can outlast a bad stretch of it.
 _SECONDS_WITHOUT_RESTARTS = 15.0
-# Enough for a stall in every fifth slice to show before the gate lets it through.
-_PAIRS_TO_PASS_EARLY = 24
+# Generation passes early only after either, which is enough for a stall in every fifth short slice to show.
+_PAIRS_TO_PASS_EARLY, _TOKENS_TO_PASS_EARLY = 24, 256
+# Generation has the tightest tolerance, so it gets this many times another metric's share of the false alarms.
+_GENERATION_WEIGHT = 4
 _PAIRS_AT_ALL = 3
 # The time at which the interval would only just clear the limit does so half of the time; this makes it four in five.
 _HEADROOM = 2.0
@@ -25,14 +28,12 @@ _FINEST = 0.002
 
 def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool, seconds: float) -> Check:
     """A regression needs the 95% interval beyond the tolerance, and a stricter one clear of "no change"."""
-    share = rules.tolerances[metric] / 100
-    limit = 1 - share if metric in RATES else 1 + share
+    limit, drift = rules.limit(metric), rules.drift(metric)
     found = contrast(recording, CANDIDATE, BASELINE, metric)
     if found is None:
         return _unmeasured(recording, metric, final)
-    # Two-sided, of which one side can raise an alarm. Early looks and the last one have half each.
-    strict_alpha = 2 * FALSE_ALARMS / len(rules.tolerances) / (2 if rules.early_stop else 1)
-    shown = found.interval(0.05, not final, rules.drift)
+    strict_alpha = _strict_alpha(metric, rules)
+    shown = found.interval(0.05, not final, drift)
     check = Check(metric, "inconclusive", comparison=shown, limit=limit)
     timed = metric != "peak_memory_mib"
     if shown.low is None or (timed and shown.pairs < _PAIRS_AT_ALL):
@@ -47,13 +48,13 @@ def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool
 
     def candidate(alpha: float) -> Gain:
         # Drift excuses a slowdown. Held against a pass as well, it would let nothing pass.
-        return replace(found.gain(alpha, not final, rules.drift), low=found.gain(alpha, not final, 0.0).low)
+        return replace(found.gain(alpha, not final, drift), low=found.gain(alpha, not final, 0.0).low)
 
     factor = math.exp(allowed)
     decision = decide_one(candidate, Question("loss", beyond=factor, tolerance=factor, alpha=strict_alpha))
     if decision == "slower":
         check.outcome = "regression"
-    elif decision != "open" and (final or not timed or shown.pairs >= _pairs_to_pass_early(recording)):
+    elif decision != "open" and (final or not timed or _has_seen_enough(recording, shown)):
         check.outcome = "passed"
     elif not found.paired:
         check.detail = "the machine's drift since the recording could explain it; measure both sides in one job"
@@ -67,9 +68,11 @@ def check_metric(recording: Recording, metric: Metric, rules: Rules, final: bool
         # An estimate with a wide interval is near the limit by chance, and will move.
         times = margin / max(distance, min(margin / 2, allowed), _FINEST)
         if loss > allowed:
-            surely = _losses(found.interval(strict_alpha, not final, rules.drift))[0]
+            surely = _losses(found.interval(strict_alpha, not final, drift))[0]
             times = max(times, (loss - surely) / max(loss, _FINEST))
         check.settle_seconds = _HEADROOM * seconds * max(times, 1.0) ** 2
+    if check.outcome == "inconclusive" and check.is_probable_loss:
+        check.detail = "; ".join(filter(None, ["surely worse, and probably beyond the limit", check.detail]))
     return check
 
 
@@ -86,9 +89,35 @@ def check_floor(recording: Recording, floor: float, final: bool, seconds: float)
     return Check("min-ratio", "passed" if shown.ratio >= floor else "regression", comparison=shown, limit=floor)
 
 
-def _pairs_to_pass_early(recording: Recording) -> int:
-    """A round holds whole answers, and several of them."""
-    return 2 * _PAIRS_AT_ALL if recording.profile and recording.profile.in_rounds else _PAIRS_TO_PASS_EARLY
+def check_history(entry: Entry, history: History, rules: Rules) -> Check | None:
+    """Hold all the changes since the accepted point against the tolerances. The check shows the worst metric."""
+    lineage = lineage_of(entry, history)
+    start = f"since {lineage.accepted.label}" if lineage.accepted else f"from {lineage.jobs[0].label} on"
+    detail = f"over the {len(lineage.jobs)} changes {start}"
+    checks = []
+    for metric in rules.tolerances:
+        limit = rules.limit(metric)
+        if total := accumulated(lineage, history, metric, max(limit, 1 / limit), rules.given_drift):
+            seen = total.effect
+            shown = Comparison(CANDIDATE, BASELINE, metric, seen.ratio, seen.low, seen.high, len(lineage.jobs))
+            checks.append(Check(HISTORY, "regression" if total.is_surely_beyond else "passed", detail, shown, limit))
+    return max(checks, key=lambda check: (check.outcome == "regression", check.is_probable_loss), default=None)
+
+
+def _strict_alpha(metric: Metric, rules: Rules) -> float:
+    """Return the two-sided level of which one side can raise an alarm. Early looks and the last one have half each."""
+    weights = {each: _GENERATION_WEIGHT if each == "gen_tps" else 1 for each in rules.tolerances}
+    share = weights[metric] / sum(weights.values())
+    return 2 * FALSE_ALARMS * share / (2 if rules.early_stop else 1)
+
+
+def _has_seen_enough(recording: Recording, shown: Comparison) -> bool:
+    """Return whether rare stalls have had the time to show. A round holds several whole answers."""
+    if shown.metric != "gen_tps" or (recording.profile and recording.profile.in_rounds):
+        return shown.pairs >= 2 * _PAIRS_AT_ALL
+    timed = [piece for piece in recording.slices if piece.kind != "warmup"]
+    tokens = (sum(piece.answer.gen_tokens for piece in timed if piece.run == side) for side in (BASELINE, CANDIDATE))
+    return shown.pairs >= _PAIRS_TO_PASS_EARLY or min(tokens) >= _TOKENS_TO_PASS_EARLY
 
 
 def _unmeasured(recording: Recording, metric: Metric, final: bool) -> Check:

@@ -2,18 +2,32 @@
 
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.gate.decision import decide
+from perfdoctor.gate.metrics import check_history
 from perfdoctor.gate.rules import Rules
 from perfdoctor.gate.warnings import warnings
+from perfdoctor.history.grouping import threads_of
+from perfdoctor.history.series import series_of
 from perfdoctor.record.gate import Check, GateReport, Verdict
+from perfdoctor.record.history import Entry, History
 from perfdoctor.record.recording import Recording
 from perfdoctor.record.result import Result
 from perfdoctor.reports.ci.wording import headline
+from perfdoctor.reports.privacy.job_log import for_job_log
 from perfdoctor.reports.privacy.redaction import private, private_text
+
+_JOBS_IN_A_TREND = 59  # before this one
 
 
 def gate_report(
-    recording: Recording, rules: Rules, seconds: float, stopped_early: bool = False, known: list[str] | None = None
+    recording: Recording,
+    rules: Rules,
+    seconds: float,
+    stopped_early: bool = False,
+    known: list[str] | None = None,
+    entry: Entry | None = None,
+    history: History | None = None,
 ) -> GateReport:
+    """`entry` is this job as it goes into `history`."""
     shown = private(recording)[0]
     result = diagnose(shown)
     verdict = decide(shown, rules, seconds, not stopped_early, result.findings)
@@ -22,8 +36,27 @@ def gate_report(
     verdict.warnings = [private_text(text, recording) for text in warned]
     judged = {check.comparison.metric: check.comparison for check in verdict.checks if check.comparison}
     result.comparisons = [*judged.values(), *(each for each in result.comparisons if each.metric not in judged)]
+    report = GateReport(verdict, result)
+    if history:
+        verdict.warnings += map(for_job_log, history.warnings)
+    if history and entry:
+        _add_history(report, entry, history, rules)
     result.verdict = headline(verdict)
-    return GateReport(verdict, result)
+    return report
+
+
+def _add_history(report: GateReport, entry: Entry, history: History, rules: Rules) -> None:
+    verdict = report.verdict
+    verdict.label = entry.label
+    if check := check_history(entry, history, rules):
+        verdict.checks.append(check)
+        if check.outcome == "regression":
+            verdict.outcome, verdict.settle_seconds = "regression", None
+    alike = [each for each in history.entries if each.did_the_work_of(entry) and each.id != entry.id]
+    entries = [*alike[-_JOBS_IN_A_TREND:], entry]
+    thread = next(thread for thread in threads_of(entries) if thread[-1] is entry)
+    trend = series_of(History(thread, history.acceptances))
+    report.trend = [series for series in trend if series.metric in rules.tolerances]
 
 
 def failure_report(name: str, reason: str) -> GateReport:

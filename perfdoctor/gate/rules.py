@@ -10,6 +10,8 @@ from perfdoctor.record.gate import BASELINE, Verdict
 from perfdoctor.record.profile import Profile
 from perfdoctor.record.recording import OF_ROUNDS, RATES, Metric
 
+# The chance of a regression when nothing got worse, over every metric and every look.
+FALSE_ALARMS = 0.01
 TOLERANCES: dict[Metric, float] = {"gen_tps": 5.0, "ttft_ms": 15.0, "peak_memory_mib": 10.0}
 _WITH_CLIENTS = ["total=5", "p95=15"]
 _SPELLINGS: dict[Metric, tuple[str, ...]] = {
@@ -27,15 +29,25 @@ class Rules:
     tolerances: dict[Metric, float] = field(default_factory=lambda: dict(TOLERANCES))  # in percent
     min_ratio: float | None = None
     fail_on: tuple[Status, ...] = ()
-    drift: float = DRIFT
+    given_drift: float | None = None
     early_stop: bool = True
+    known_drifts: dict[Metric, float] = field(default_factory=dict)  # as this machine's earlier jobs show it
+
+    def drift(self, metric: Metric) -> float:
+        """Return the share by which the machine may have moved since a recording was made."""
+        return self.known_drifts.get(metric, DRIFT) if self.given_drift is None else self.given_drift
+
+    def limit(self, metric: Metric) -> float:
+        """Return the ratio of candidate over baseline at which the metric's tolerance is used up."""
+        share = self.tolerances[metric] / 100
+        return 1 - share if metric in RATES else 1 + share
 
 
 def rules_from(
     tolerances: list[str],
     min_ratio: float | None,
     fail_on: str | None,
-    drift_percent: float,
+    drift_percent: float | None,
     early_stop: bool,
     profile: Profile | None = None,
 ) -> Rules:
@@ -46,8 +58,8 @@ def rules_from(
         )
     if min_ratio is not None and not 0 < min_ratio < 10:
         raise UserError(f"--min-ratio {min_ratio:g} is not a ratio. For 80% of the baseline's rate, write 0.8.")
-    if not 0 <= drift_percent < math.inf:
-        raise UserError(f"--drift {drift_percent:g} is not a percentage of 0 or more. The default is {100 * DRIFT:g}.")
+    if drift_percent is not None and not 0 <= drift_percent < math.inf:
+        raise UserError(f"--drift {drift_percent:g} is not a percentage of 0 or more. For a tenth, write 10.")
     # Two front ends differ by design, so under a floor only the tolerances that were asked for hold.
     more = _WITH_CLIENTS if profile and profile.is_concurrent and min_ratio is None else []
     chosen = parse_tolerances([*more, *tolerances], defaults=min_ratio is None)
@@ -55,7 +67,7 @@ def rules_from(
         raise UserError("The total rate and p95 are of several requests. Add --clients N or --turns N.")
     if not chosen and min_ratio is None and fail_on is None:
         raise UserError("Every metric is off, so nothing would be judged. Keep one, or add --min-ratio or --fail-on.")
-    return Rules(chosen, min_ratio, levels[fail_on], drift_percent / 100, early_stop)
+    return Rules(chosen, min_ratio, levels[fail_on], drift_percent and drift_percent / 100, early_stop)
 
 
 def parse_tolerances(texts: list[str], defaults: bool = True) -> dict[Metric, float]:
@@ -91,11 +103,10 @@ def _percent(item: str, amount: str, below: float) -> float:
 
 
 def exit_code(verdict: Verdict, inconclusive_passes: bool = False, bisect: bool = False) -> int:
-    unsure = [check.name for check in verdict.checks if check.outcome == "inconclusive"]
     # A doubt about whether the work was done is not the machine's noise, so no flag waives it.
-    if verdict.outcome == "passed" or (
-        verdict.outcome == "inconclusive" and inconclusive_passes and "work" not in unsure
-    ):
+    unsure = [check for check in verdict.checks if check.outcome == "inconclusive"]
+    is_waived = inconclusive_passes and not any(check.name == "work" or check.is_probable_loss for check in unsure)
+    if verdict.outcome == "passed" or (verdict.outcome == "inconclusive" and is_waived):
         return 0
     if verdict.outcome == "regression":
         return 1

@@ -11,10 +11,12 @@ from perfdoctor.record.recording import Recording
 def warnings(recording: Recording, rules: Rules, verdict: Verdict) -> Iterator[str]:
     baseline, candidate = recording.run(BASELINE), recording.run(CANDIDATE)
     timed = [c.comparison for c in verdict.checks if c.comparison and c.comparison.metric != "peak_memory_mib"]
-    if any(not comparison.paired for comparison in timed):
+    if metric := next((comparison.metric for comparison in timed if not comparison.paired), None):
+        is_known = rules.given_drift is None and metric in rules.known_drifts
+        percent, source = round(100 * rules.drift(metric), 1), ", as its earlier gates show" if is_known else ""
         yield (
-            f"The sides were measured at different times. Intervals allow {rules.drift:.0%} for the machine's drift, "
-            "and a pass could hide a slowdown of that size. Give two commands for a paired verdict."
+            f"The sides were measured at different times. Intervals allow {percent:g}% for the machine's "
+            f"drift{source}, and a pass could hide a slowdown of that size. Give two commands for a paired verdict."
         )
     if names := different_models(baseline, candidate):
         yield f"The sides ran different models: {names}."

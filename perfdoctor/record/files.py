@@ -47,7 +47,7 @@ def line_bytes(item: Slice | Sample, secrets: set[str]) -> bytes:
 
 
 def from_header_data(data: dict[str, Any]) -> Recording:
-    recording: Recording = _validated(Recording, data, HEADER)
+    recording: Recording = validated(Recording, data, HEADER)
     return recording
 
 
@@ -105,7 +105,7 @@ def _read_lines(file: IO[bytes] | None, kind: type, name: str, room: Room) -> It
         room.take_line(line, kind is Slice)
         if line.endswith(b"\n"):  # otherwise the writer was stopped in the middle of it
             where = f"line {number} of {name}"
-            yield _validated(kind, _parsed(line, where), where)
+            yield validated(kind, _parsed(line, where), where)
 
 
 def _parsed(content: bytes, where: str) -> Any:
@@ -117,7 +117,7 @@ def _parsed(content: bytes, where: str) -> Any:
         raise Damaged(f"{where} is not JSON") from None
 
 
-def _validated(kind: type, data: Any, where: str) -> Any:
+def validated(kind: type, data: Any, where: str) -> Any:
     try:
         return _adapter(kind).validate_python([data])[0]
     except ValueError as error:

@@ -164,7 +164,7 @@ def open_recording(path: Path) -> Recording:
 
 
 def _read_folder(folder: Path) -> Recording:
-    trusted = bool(os.environ.get(TRUST_VARIABLE)) or _summary_file(folder).is_file()  # it was recorded here
+    trusted = bool(os.environ.get(TRUST_VARIABLE)) or summary_file(folder).is_file()  # it was recorded here
     if not (folder / HEADER).exists() and (folder / IN_ZIP / HEADER).exists():  # an unpacked attachment
         folder /= IN_ZIP
     with ExitStack() as stack:
@@ -238,13 +238,13 @@ def or_latest(path: str) -> str:
 
 def remember_summary(folder: Path, summary: dict[str, Any]) -> None:
     """For `list`, which could not otherwise find a folder given to --out. A file each, so that jobs need no lock."""
-    folder, path = Path(folder).resolve(), _summary_file(folder)
+    folder, path = Path(folder).resolve(), summary_file(folder)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, [json.dumps([str(folder), _stamp(folder), summary]).encode()])
 
 
-def _summary_file(folder: Path) -> Path:
+def summary_file(folder: Path) -> Path:
     from hashlib import sha256
 
     return data_folder() / "summaries" / f"{sha256(os.fsencode(Path(folder).resolve())).hexdigest()[:32]}.json"

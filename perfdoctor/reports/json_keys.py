@@ -28,6 +28,7 @@ from perfdoctor.record.result import (
     TurnSummary,
 )
 from perfdoctor.record.samples import GpuSample, Sample
+from perfdoctor.record.series import Point, Series, Step, Timeline
 from perfdoctor.record.tuning import Share, Tried, Tuned
 from perfdoctor.record.user_script import Callback, UserScript
 from perfdoctor.record.wait import Speed, SpeedTest, Wait
@@ -104,6 +105,10 @@ KEYS: dict[type, str] = {
     DeviceMemory: "device name model_mib context_mib compute_mib total_mib available_mib",
     Alternative: "kind name where total_mib expected prompt_expected largest_context change command behaviour",
     Download: "name size_mib where expected prompt_expected largest_context chosen",
+    Timeline: "verdict series accepted warnings",
+    Series: "name metric machine model workload settings noise points steps creeps latest",
+    Point: "label date value fitted spike",
+    Step: "last first last_index first_index ratio low high regression regained machine_moved differences",
     Toolkit: "backend program path version",
     GpuUse: "run uses_gpu reason command first wheel",
     Simd: "used unused",
@@ -121,6 +126,7 @@ class Gate(TypedDict):
     warnings: list[str]
     libraries: dict[str, str | None]
     exit_code: int
+    label: str | None
 
 
 class Gated(TypedDict):
@@ -171,6 +177,7 @@ DOCUMENTS: dict[str, tuple[type, ...]] = {
     "diagnose": (Result,),
     "watch": (Result,),
     "gate": (Result, Gated),
+    "history": (Timeline,),
     "check": (Result, Checkup),
     "plan": (Forecast,),
     "warm": (Warmed,),

@@ -12,6 +12,7 @@ from perfdoctor.record.recording import Recording, RoundRequest
 from perfdoctor.record.result import Result, RunSummary
 from perfdoctor.record.samples import Sample
 from perfdoctor.record.scrub import without_secrets
+from perfdoctor.record.series import Point, Step, Timeline
 from perfdoctor.reports.escape import csv_cell
 from perfdoctor.reports.json_output import json_value
 from perfdoctor.reports.json_schema import key_types
@@ -61,6 +62,25 @@ def tokens_table(recording: Recording) -> Table:
                 row = (*own, piece.at + request.at, chunk, tokens, times[chunk], wait, request.client, request.turn)
                 rows.append(dict(zip(columns, row, strict=True)))
     return Table(columns, rows)
+
+
+def points_table(timeline: Timeline) -> Table:
+    rows = [
+        {"series": series.name, "metric": series.metric} | point
+        for series in timeline.series
+        for point in json_value(series.points)
+    ]
+    return Table({"series": str, "metric": str} | key_types(Point), rows)
+
+
+def steps_table(timeline: Timeline) -> Table:
+    rows = []
+    for series in timeline.series:
+        for move in series.moves:
+            rows.append(
+                {"series": series.name, "metric": series.metric, "kind": series.kind_of(move)} | json_value(move)
+            )
+    return Table({"series": str, "metric": str, "kind": str} | key_types(Step), rows)
 
 
 def as_csv(table: Table) -> str:

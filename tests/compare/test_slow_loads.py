@@ -17,8 +17,6 @@ from tests.cli.running import invoked, statuses
 from tests.reports.scripted import comparison
 
 SCHEDULES = ["--side-by-side", "--one-at-a-time"]
-# The gate misses the benchmark's target in these. Each floor is two standard errors of 100 jobs under its true rate.
-BELOW_TARGET = {"The gate passes no change": 0.18, "The gate fails stalls that cost 23%": 0.65}
 NO_OPENMP = Facts(build=5600, graph_splits=98, features={"AVX2": 1, "LLAMAFILE": 1, "REPACK": 1}, features_whole=True)
 
 
@@ -41,18 +39,11 @@ def gate(machine, tiny_model):
 
 
 @pytest.mark.parametrize("one_at_a_time", [False, True])
-@pytest.mark.parametrize("case", [case for case in CASES if case not in BELOW_TARGET])
+@pytest.mark.parametrize("case", CASES)
 def test_calibration_with_loads_of_15_seconds(case, one_at_a_time):
     """Ten jobs can show only a gross failure. The benchmark has the rates."""
     seen, (_, least, most) = outcomes(case, Setting(15, one_at_a_time), jobs=10), CASES[case]
     assert least - 0.1 <= statistics.fmean(each.hit for each in seen) <= most + 0.05
-    assert max(each.budget_used for each in seen) <= 1.1
-
-
-@pytest.mark.parametrize("case", BELOW_TARGET)
-def test_a_rate_that_misses_its_target_falls_no_further(case):
-    seen = [each for one_at_a_time in (False, True) for each in outcomes(case, Setting(15, one_at_a_time), jobs=50)]
-    assert statistics.fmean(each.hit for each in seen) >= BELOW_TARGET[case]
     assert max(each.budget_used for each in seen) <= 1.1
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from perfdoctor import api
 from perfdoctor.gate.decision import decide
 from perfdoctor.gate.measuring import measure_gate
 from perfdoctor.gate.rules import Rules
@@ -120,3 +121,9 @@ def test_a_report_that_cannot_be_written_is_named_and_the_others_are_written(tmp
     done = gate(folder, folder, "--junit", "/dev/full", "--markdown", tmp_path / "gate.md")
     assert done.returncode == 2 and "cannot write /dev/full" in done.stderr
     assert (tmp_path / "gate.md").exists()
+
+
+def test_out_is_written_when_both_sides_are_saved(tmp_path):
+    folder = saved(tmp_path / "gate", scripted(slower=1.1))
+    assert api.gate(folder, folder, baseline_run="baseline", out=tmp_path / "again").folder == tmp_path / "again"
+    assert api.gate(tmp_path / "again", tmp_path / "again", baseline_run="baseline").outcome == "regression"

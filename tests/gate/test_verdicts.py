@@ -11,7 +11,7 @@ from perfdoctor.gate.warnings import shared_library
 from perfdoctor.gate.work import full_answer_to_retry
 from perfdoctor.record.errors import UserError
 from perfdoctor.record.finding import Finding
-from perfdoctor.record.recording import Slice
+from perfdoctor.record.recording import ProcessSpread, Slice
 from tests.gate.scripted import answer, scripted
 
 
@@ -200,3 +200,39 @@ def test_any_tolerance_is_usable_or_refused(texts):
     except UserError:
         return
     assert judged(scripted(6), Rules(tolerances)).outcome in ("passed", "inconclusive", "regression")
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [({"slower": 1.045}, 0), ({"slower": 1.07}, 3), ({"later": 1.16}, 3), ({"larger": 1.11}, 3), ({"larger": 1.09}, 0)],
+)
+def test_a_sure_loss_that_is_estimated_beyond_the_tolerance_is_never_waived(change, code):
+    verdict = judged(scripted(40, noise=0.03, seed=5, **change))
+    assert verdict.outcome == "inconclusive"
+    assert exit_code(verdict, inconclusive_passes=True) == code
+
+
+def test_an_estimate_beyond_the_tolerance_that_may_be_noise_is_waived():
+    verdict = judged(scripted(10, slower=1.08, noise=0.2, seed=2))
+    seen = next(check.comparison for check in verdict.checks if check.name == "gen_tps")
+    assert seen.ratio < 0.95 and seen.high > 1
+    assert exit_code(verdict, inconclusive_passes=True) == 0
+
+
+def test_two_processes_a_side_are_enough_only_where_earlier_gates_showed_their_spread():
+    recording = scripted(30, per_process=15, noise=0.005)
+    assert judged(recording, final=False).outcome == "inconclusive"
+    recording.known_spreads = [ProcessSpread(metric, True, 0.005, 12) for metric in ("gen_tps", "ttft_ms")]
+    assert judged(recording, final=False).outcome == "passed"
+    for spread in recording.known_spreads:
+        spread.side_by_side = False
+    assert judged(recording, final=False).outcome == "inconclusive"
+
+
+def test_a_steady_past_is_not_believed_over_processes_that_now_differ():
+    outcomes = []
+    for seed in range(200):
+        recording = scripted(24, per_process=12, between=0.03, seed=seed)
+        recording.known_spreads = [ProcessSpread("gen_tps", True, 0.002, 60)]
+        outcomes.append(judged(recording, Rules({"gen_tps": 5.0}), final=False).outcome)
+    assert outcomes.count("regression") <= 2

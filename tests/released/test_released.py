@@ -13,6 +13,9 @@ from tests.released.interface import GATE, api_names, commands, frame_columns, j
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "interface-0.1.0.json").read_text(encoding="utf-8"))
 SIDES = ["gate", "--baseline", GATE, "--candidate", GATE, "--baseline-run", "baseline"]
+# A gate's drift is measured unless it is given, so it has no default. The changelog has the upgrade step.
+RELEASED["commands"]["gate --drift"] = RELEASED["commands"]["gate --budget"]
+RELEASED["api"]["gate"] = [word.replace("drift=10.0", "drift=None") for word in RELEASED["api"]["gate"]]
 
 
 def accepts(now, then):

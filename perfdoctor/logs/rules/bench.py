@@ -66,7 +66,7 @@ _MEASURES = ("test", "t/s", "n_prompt", "n_gen", "test_time", "avg_ns", "stddev_
 _NO_SETTINGS = ("cpu_info", "gpu_info", "backend", "backends")
 _DEFAULT_LAYERS = 99
 _TEST = re.compile(rf"(?:pp ?(?P<pp>{INT}))?\+?(?:tg ?(?P<tg>{INT}))?(?: ?@ ?(?:d|pp)(?P<depth>{INT}))?")
-_QUANTISATION = re.compile(r"\b(?:I?Q\d\w{1,6}|TQ\d_\d|B?F16|F32|MXFP4)(?: - \w{1,8})?")
+QUANTISATION = re.compile(r"\b(?:I?Q\d\w{1,6}|TQ\d_\d|B?F16|F32|MXFP4)(?: - \w{1,8})?")
 
 
 def _cells(text: str) -> list[str]:
@@ -175,5 +175,5 @@ def _configure(row: ModelLoad, settings: dict[str, str]) -> None:
     if len(gpu_backends) == 1 and settings.get("gpu_info"):
         for index, name in enumerate(re.split(r", |/(?=[A-Z])", settings["gpu_info"])):
             row.device("RPC" if ":" in name else gpu_backends[0], index, name=name)
-    if kind := _QUANTISATION.search(row.facts.model_name or ""):
+    if kind := QUANTISATION.search(row.facts.model_name or ""):
         row.set("quantisation", quantisation(kind[0]))

@@ -20,6 +20,7 @@ def gate_json(report: GateReport, exit_code: int) -> dict[str, Any]:
         warnings=verdict.warnings,
         libraries=verdict.libraries,
         exit_code=exit_code,
+        label=verdict.label,
     )
     return as_json(report.result, Gated(gate=gate))
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 
-from perfdoctor.record.gate import GateReport
+from perfdoctor.record.gate import HISTORY, GateReport
 from perfdoctor.reports.ci import wording
 from perfdoctor.reports.escape import plain
 from perfdoctor.reports.privacy.job_log import for_job_log
@@ -33,7 +33,7 @@ def as_text(report: GateReport, width: int | None = None) -> str:
     for check in verdict.checks:
         if check.comparison or check.outcome == "skipped" or check.name == "findings":
             rows.append(wrapped(f"{check.outcome:<13}{wording.title(check):<13}{wording.describe(check)}", 2, 26))
-        if check.comparison:
+        if check.comparison and check.name != HISTORY:
             rows.append(wrapped(" -> ".join(wording.levels(check, result)), 28))
     sections = [[wrapped(result.verdict)], rows]
     for heading, lines in wording.diagnosis(verdict, result).items():

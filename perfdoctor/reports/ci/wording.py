@@ -1,11 +1,12 @@
 """A verdict in words. Nothing here is escaped: each format does that for itself."""
 
 import math
+import shlex
 from collections.abc import Iterator
 
 from perfdoctor.causes.catalogue import cause_by_id
 from perfdoctor.record.direction import change_with_interval, direction
-from perfdoctor.record.gate import BASELINE, CANDIDATE, Check, Verdict
+from perfdoctor.record.gate import BASELINE, CANDIDATE, HISTORY, Check, Verdict
 from perfdoctor.record.number import number
 from perfdoctor.record.result import Result
 from perfdoctor.reports.phrases import METRIC_NAMES, duration, setting_value
@@ -23,26 +24,27 @@ def change(check: Check) -> str:
         return ""
     if check.name == "min-ratio":
         return f"{seen.ratio:.2f} of the baseline's rate"
-    return change_with_interval(seen.metric, seen.ratio, seen.low, seen.high, percent_places=1)
+    words = change_with_interval(seen.metric, seen.ratio, seen.low, seen.high, percent_places=1)
+    return f"{METRIC_NAMES[seen.metric]} {words} {check.detail}" if check.name == HISTORY else words
 
 
 def limit(check: Check) -> str:
-    if check.limit is None:
+    if check.limit is None or not check.comparison:
         return ""
     if check.name == "min-ratio":
         return f"{check.limit:g}"
     percent = round(100 * abs(check.limit - 1), 6)
-    return f"{percent:g}% {direction(check.name, check.limit)}" if percent else "0%"
+    return f"{percent:g}% {direction(check.comparison.metric, check.limit)}" if percent else "0%"
 
 
 def describe(check: Check) -> str:
     measured = f"{change(check)}, limit {limit(check)}" if check.comparison else ""
-    return "; ".join(filter(None, [measured, check.detail]))
+    return measured if check.name == HISTORY else "; ".join(filter(None, [measured, check.detail]))
 
 
 def levels(check: Check, result: Result) -> list[str]:
     """The baseline's and the candidate's own figures."""
-    if not check.comparison:
+    if not check.comparison or check.name == HISTORY:
         return ["", ""]
     metric = check.comparison.metric
     values = [getattr(run, metric) for side in (BASELINE, CANDIDATE) for run in result.runs if run.name == side]
@@ -52,6 +54,8 @@ def levels(check: Check, result: Result) -> list[str]:
 
 def headline(verdict: Verdict) -> str:
     if verdict.outcome == "passed":
+        if near := next((check for check in verdict.checks if check.name == HISTORY and check.is_probable_loss), None):
+            return f"Passed in {verdict.seconds:.0f} s, but the losses may have passed their limit: {describe(near)}."
         return f"Passed in {verdict.seconds:.0f} s: the candidate is within every limit."
     telling = [check for check in verdict.checks if check.outcome == verdict.outcome]
     reasons = ". ".join(f"{title(check).capitalize()}: {describe(check).rstrip('.')}" for check in telling)
@@ -83,15 +87,23 @@ def diagnosis(verdict: Verdict, result: Result) -> dict[str, list[str]]:
         causes += [f"fix for {finding.cause}: {' '.join(finding.fix.splitlines())}"] if finding.fix else []
     if verdict.outcome == "passed":
         return {"New findings": causes} if causes else {}
-    slower = any(check.outcome == "regression" and check.comparison for check in verdict.checks)
+    slower = any(check.name in failed - {HISTORY} and check.comparison for check in verdict.checks)
     if slower and not causes:
         causes = ["No known cause is new in the candidate. perfdoctor compare tests each setting that differs."]
     sections = {
         "What differs": list(differences(result)) or ["Nothing in settings, build features or placement."] * slower,
         "Likely cause" if slower else "New findings": causes,
+        "Losses that add up": _about_the_history(verdict) if HISTORY in failed else [],
         **{f"Last lines of the {run.name}": [line[:300] for line in run.last_lines[-6:]] for run in result.runs},
     }
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _about_the_history(verdict: Verdict) -> list[str]:
+    return [
+        "To see where they came from: perfdoctor history FILE",
+        f"To accept them: perfdoctor history FILE --accept {shlex.quote(verdict.label or '')}",
+    ]
 
 
 def _takes_memory(cause_id: str) -> bool:

@@ -1,7 +1,5 @@
 """A result as a page."""
 
-from typing import Any
-
 from perfdoctor.record.finding import FLAGGED, Finding
 from perfdoctor.record.number import number
 from perfdoctor.record.recording import Recording
@@ -10,11 +8,11 @@ from perfdoctor.record.wait import spoken
 from perfdoctor.reports import phrases, tuning
 from perfdoctor.reports.breakdown import breakdown, round_figures
 from perfdoctor.reports.environment import build_of, environment
-from perfdoctor.reports.escape import plain
 from perfdoctor.reports.issue.reproduce import repeat_command
 from perfdoctor.reports.page.bars import rates, waterfall
 from perfdoctor.reports.page.curves import sweep_curves, turn_curves
 from perfdoctor.reports.page.flame import frames
+from perfdoctor.reports.page.templating import templates
 from perfdoctor.reports.page.timeline import COLUMNS, SHADES, timelines
 from perfdoctor.reports.page.token_times import histograms
 from perfdoctor.reports.page.tuning import tried
@@ -23,17 +21,8 @@ from perfdoctor.reports.wait import speed_sentences
 
 
 def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader(__package__ or "", "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(
+    pages = templates()
+    pages.filters.update(
         number=number,
         duration=phrases.duration,
         effect=phrases.effect_phrase,
@@ -41,10 +30,10 @@ def as_page(recording: Recording, result: Result, removed: list[str]) -> str:
         spoken=spoken,
         setting=phrases.setting_value,
     )
-    templates.globals.update(COLUMNS=COLUMNS, SHADES=SHADES, build_of=build_of, frames=frames, waterfall=waterfall)
+    pages.globals.update(COLUMNS=COLUMNS, SHADES=SHADES, build_of=build_of, frames=frames, waterfall=waterfall)
     groups = _grouped(result.findings)
     whole, close_up = timelines(recording)
-    return templates.get_template("page.html").render(
+    return pages.get_template("page.html").render(
         recording=recording,
         result=result,
         removed=removed,
@@ -77,8 +66,3 @@ def _grouped(findings: list[Finding]) -> list[list[Finding]]:
         key = index if finding.effects else (finding.cause, finding.status, finding.root)
         groups.setdefault(key, []).append(finding)
     return list(groups.values())
-
-
-def _printable(value: Any) -> Any:
-    # Markup, a subclass of str, is what a macro has already made safe.
-    return plain(value) if type(value) is str else value

@@ -28,11 +28,12 @@ _FLAGS: tuple[tuple[_Own, str], ...] = (
     ("own words", "--fail-on --for --keep --allow"),
     ("variation", "--vary"),
     ("run", "--run --baseline --candidate"),
-    ("name", "--name --baseline-run --candidate-run"),
+    ("name", "--name --baseline-run --candidate-run --label"),
     ("secret", "--api-key"),
     (
         "path",
-        "--llama-cpp --python --profile --log --config --out --resume --json-file --junit --markdown --benchmark",
+        """--llama-cpp --python --profile --log --config --out --resume --json-file --junit --markdown --benchmark
+        --history""",
     ),
 )
 OWN_FLAGS: dict[str, _Own] = {flag: kind for kind, flags in _FLAGS for flag in flags.split()}

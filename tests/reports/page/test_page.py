@@ -5,12 +5,14 @@ import re
 import pytest
 from playwright.sync_api import sync_playwright
 
+from perfdoctor import api
 from perfdoctor.analysis.diagnosis import diagnose
 from perfdoctor.record.facts import Facts
 from perfdoctor.record.recording import Recording, Run
 from perfdoctor.reports.page.flame import frames
 from perfdoctor.reports.page.render import as_page
 from perfdoctor.reports.page.timeline import COLUMNS, SHADES, timelines
+from tests.history.results import as_jsonl, rows
 from tests.logs.samples import runs_of
 from tests.logs.served import request, visit
 from tests.reports.scripted import comparison
@@ -182,3 +184,18 @@ def test_a_log_opens_with_the_wait_and_draws_each_load_and_request(show, width):
     assert [each.count() for each in boxes.values()] == [2, 1, 3]
     first, second = (each.bounding_box() for each in boxes["load"].all())
     assert (second["x"] - first["x"]) / first["width"] == pytest.approx(400 / 20, rel=0.2)
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_a_history_draws_every_series_and_keeps_labels_as_text(browser, tmp_path, width):
+    hostile = "<img src=x onerror=alert(1)>"
+    results = rows([40] * 10) + rows([30] * 10, first=10, build_commit=hostile) + rows([9] * 600, n_gen=64)
+    (tmp_path / "results").write_text(as_jsonl(results))
+    result = api.history(tmp_path / "results", output=tmp_path / "page.html")
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.inner_text("h1") == result.verdict and hostile in result.verdict
+    counts = [page.locator(selector).count() for selector in ("section", "circle", ".measured", ".move.loss", "img")]
+    assert counts == [2, 20, 1, 1, 0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.close()

@@ -1,0 +1,3 @@
+from tests.measure.conftest import machine
+
+__all__ = ["machine"]
