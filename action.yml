@@ -18,8 +18,8 @@ inputs:
     description: In percent, such as "5" or "generation=5,first-token=15,memory=10".
     default: ""
   budget:
-    description: The most seconds to measure for.
-    default: "120"
+    description: The most seconds to measure for. Without it, the gate goes on until it has a verdict.
+    default: ""
   profile:
     description: The workload, by name or file. The default is ci.
     default: ""
@@ -32,12 +32,29 @@ inputs:
   inconclusive-passes:
     description: Whether an inconclusive gate lets the job go on.
     default: "false"
+  history:
+    description: >-
+      Where earlier jobs are remembered. "cache" is the repository's Actions cache, and "off" is nowhere.
+      Anything else is a file that you keep yourself.
+    default: cache
+  history-key:
+    description: Tells this job's cached history from the others'. The default is the job and its place in the matrix.
+    default: ""
+  label:
+    description: This job's name in the history. The default is the commit.
+    default: ""
+  accept:
+    description: A label of the history, up to which the losses are forgiven.
+    default: ""
   arguments:
     description: Further arguments of perfdoctor gate, one on each line.
     default: ""
   python-version:
     description: The Python that runs perfdoctor itself. The job's own Python is left as it is.
     default: "3.12"
+  python:
+    description: An interpreter of 3.10 or later to use in its place, for a system that setup-python has no build for.
+    default: ""
 
 outputs:
   outcome:
@@ -49,11 +66,15 @@ outputs:
   recording:
     description: The recording's folder, to serve as a later baseline. It holds paths and prompts.
     value: ${{ steps.gate.outputs.recording }}
+  history:
+    description: The history's file, which is safe to publish. It is empty if there is none.
+    value: ${{ steps.gate.outputs.history }}
 
 runs:
   using: composite
   steps:
     - id: python
+      if: inputs.python == ''
       uses: actions/setup-python@v6
       with:
         python-version: ${{ inputs.python-version }}
@@ -61,13 +82,26 @@ runs:
     - id: install
       shell: bash
       env:
-        HOST_PYTHON: ${{ steps.python.outputs.python-path }}
+        HOST_PYTHON: ${{ inputs.python || steps.python.outputs.python-path }}
+        HISTORY_KEY: ${{ inputs.history-key || format('{0}-{1}', github.job, strategy.job-index) }}
       run: |
         venv=$(mktemp -d "$RUNNER_TEMP/perfdoctor-venv.XXXXXX")
-        "$HOST_PYTHON" -m venv "$venv"
-        if [ -d "$venv/Scripts" ]; then python="$venv/Scripts/python"; else python="$venv/bin/python"; fi
-        "$python" -m pip install --quiet "$GITHUB_ACTION_PATH"
-        echo "python=$python" >> "$GITHUB_OUTPUT"
+        python=$(bash "$GITHUB_ACTION_PATH/action/environment.sh" "$HOST_PYTHON" "$venv")
+        "$python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        # A cache is never replaced, so each job saves under a new key and starts from the latest with its prefix.
+        prefix="perfdoctor-history-$RUNNER_OS-$RUNNER_ARCH-$(printf %s "$HISTORY_KEY" | tr -c 'A-Za-z0-9_.-' _)+"
+        {
+          echo "python=$python"
+          echo "cached=$RUNNER_TEMP/perfdoctor-history.jsonl"
+          echo "prefix=$prefix"
+          echo "key=$prefix$GITHUB_RUN_ID-${venv##*.}"
+        } >> "$GITHUB_OUTPUT"
+    - if: inputs.history == 'cache'
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.install.outputs.cached }}
+        key: ${{ steps.install.outputs.key }}
+        restore-keys: ${{ steps.install.outputs.prefix }}
     # Inputs reach the shell as variables only, so that a branch name or a title in one cannot become code.
     - id: gate
       shell: bash
@@ -82,6 +116,10 @@ runs:
         GATE_FAIL_ON: ${{ inputs.fail-on }}
         GATE_MIN_RATIO: ${{ inputs.min-ratio }}
         GATE_INCONCLUSIVE_PASSES: ${{ inputs.inconclusive-passes }}
+        GATE_HISTORY: ${{ inputs.history }}
+        GATE_CACHED_HISTORY: ${{ steps.install.outputs.cached }}
+        GATE_LABEL: ${{ inputs.label }}
+        GATE_ACCEPT: ${{ inputs.accept }}
         GATE_ARGUMENTS: ${{ inputs.arguments }}
       run: |
         folder=$(mktemp -d "$RUNNER_TEMP/perfdoctor.XXXXXX")
@@ -95,12 +133,24 @@ runs:
         if [ -n "$GATE_FAIL_ON" ]; then set -- "$@" "--fail-on=$GATE_FAIL_ON"; fi
         if [ -n "$GATE_MIN_RATIO" ]; then set -- "$@" "--min-ratio=$GATE_MIN_RATIO"; fi
         if [ "$GATE_INCONCLUSIVE_PASSES" = true ]; then set -- "$@" --inconclusive-passes; fi
+        case "$GATE_HISTORY" in
+          cache) history=$GATE_CACHED_HISTORY ;;
+          off | false) history= ;;
+          *) history=$GATE_HISTORY ;;
+        esac
+        if [ -n "$history" ]; then set -- "$@" "--history=$history"; fi
+        if [ -n "$history" ] && [ -n "$GATE_LABEL" ]; then set -- "$@" "--label=$GATE_LABEL"; fi
         while IFS= read -r argument; do
           if [ -n "$argument" ]; then set -- "$@" "$argument"; fi
         done <<< "$GATE_ARGUMENTS"
         if [ -n "$GATE_MODEL" ]; then set -- "$@" -- "$GATE_MODEL"; fi
 
         # -I keeps the checkout that is being judged off Python's import path.
+        if [ -n "$history" ] && [ -n "$GATE_ACCEPT" ]; then
+          # A cache that has expired no longer holds the label, nor the losses before it.
+          "$GATE_PYTHON" -I -m perfdoctor history "--accept=$GATE_ACCEPT" -- "$history" \
+            || echo "::warning title=perfdoctor gate::The label in accept is not in this job's history."
+        fi
         status=0
         "$GATE_PYTHON" -I -m perfdoctor gate "$@" || status=$?
         outcome=error
@@ -113,5 +163,12 @@ runs:
           echo "outcome=$outcome"
           echo "reports=$reports"
           echo "recording=$folder/recording"
+          if [ -f "$history" ]; then echo "history=$history"; fi
         } >> "$GITHUB_OUTPUT"
         exit "$status"
+    # Also after a regression, since later jobs add it up and accept needs its label.
+    - if: ${{ !cancelled() && inputs.history == 'cache' && steps.gate.outputs.history != '' }}
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ steps.install.outputs.cached }}
+        key: ${{ steps.install.outputs.key }}

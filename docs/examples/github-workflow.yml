@@ -1,9 +1,17 @@
-# For a fork of llama.cpp: copy to .github/workflows/performance.yml, and set the repository variables
-# PERFDOCTOR_REPOSITORY (owner/name of perfdoctor) and MODEL_URL (a small trained GGUF, pinned to a revision).
+# For a fork of llama.cpp: copy to .github/workflows/performance.yml, and fill in the values under env.
 name: Performance
 
 on:
   pull_request:
+  # These jobs make the history. A pull request reads it, and what it adds stays its own.
+  push:
+    branches: [master]
+
+# Written here, since a pull request from a fork gets none of the repository's variables.
+env:
+  PERFDOCTOR_REPOSITORY: OWNER/perfdoctor
+  MODEL_URL: https://huggingface.co/OWNER/MODEL/resolve/REVISION/model.gguf # small, trained, and pinned to a revision
+  ACCEPTED: "" # a commit up to which the losses are forgiven
 
 permissions:
   contents: read
@@ -22,7 +30,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
+          ref: ${{ github.event.pull_request.base.sha || github.event.before }}
           path: baseline
           persist-credentials: false
       - uses: actions/checkout@v5
@@ -31,7 +39,7 @@ jobs:
           persist-credentials: false
       - uses: actions/checkout@v5
         with:
-          repository: ${{ vars.PERFDOCTOR_REPOSITORY }}
+          repository: ${{ env.PERFDOCTOR_REPOSITORY }}
           path: perfdoctor
           persist-credentials: false
 
@@ -50,11 +58,9 @@ jobs:
         uses: actions/cache@v5
         with:
           path: model.gguf
-          key: model-${{ vars.MODEL_URL }}
+          key: model-${{ env.MODEL_URL }}
       - name: Download the model
         if: steps.model.outputs.cache-hit != 'true'
-        env:
-          MODEL_URL: ${{ vars.MODEL_URL }}
         run: curl --fail --location --retry 3 --output model.gguf "$MODEL_URL"
 
       - id: gate
@@ -63,7 +69,8 @@ jobs:
           baseline: baseline/build/bin/llama-server
           candidate: candidate/build/bin/llama-server
           model: model.gguf
-          budget: "180"
+          history-key: ${{ matrix.runner }}
+          accept: ${{ env.ACCEPTED }}
           fail-on: likely
 
       - if: ${{ !cancelled() && steps.gate.outputs.reports }}
@@ -71,3 +78,33 @@ jobs:
         with:
           name: performance-${{ matrix.runner }}
           path: ${{ steps.gate.outputs.reports }}
+
+      - if: ${{ !cancelled() && steps.gate.outputs.history }}
+        uses: actions/upload-artifact@v6
+        with:
+          name: history-${{ matrix.runner }}
+          path: ${{ steps.gate.outputs.history }}
+
+  # One history of all the machines, and a page that draws it.
+  history:
+    needs: gate
+    if: ${{ !cancelled() && github.event_name == 'push' }}
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          repository: ${{ env.PERFDOCTOR_REPOSITORY }}
+          path: perfdoctor
+          persist-credentials: false
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: history-*
+          path: machines
+      - name: Merge and draw
+        run: |
+          find machines -name '*.jsonl' -exec sort -u {} + > history.jsonl
+          pipx run --spec ./perfdoctor perfdoctor history history.jsonl --output history.html
+      - uses: actions/upload-artifact@v6
+        with:
+          name: all-machines
+          path: history.*

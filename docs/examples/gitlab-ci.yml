@@ -3,13 +3,15 @@ performance:
   image: python:3.12
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-  cache: { key: gate-model, paths: [model.gguf] }
+  cache: { key: gate, paths: [model.gguf, history.jsonl], when: always }
   script:
     - pip install cmake "$PERFDOCTOR_SOURCE"
     - test -f model.gguf || curl --fail --location --remove-on-error --output model.gguf "$MODEL_URL"
     - git fetch origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA" && git worktree add --force --detach base FETCH_HEAD
     - for side in base .; do cmake -S "$side" -B "$side/build" -DBUILD_SHARED_LIBS=OFF -DLLAMA_CURL=OFF; done
     - for side in base .; do cmake --build "$side/build" --target llama-server --parallel "$(nproc)"; done
-    - perfdoctor gate model.gguf --baseline base/build/bin/llama-server --candidate build/bin/llama-server --junit gate.xml
+    - >-
+      perfdoctor gate model.gguf --baseline base/build/bin/llama-server --candidate build/bin/llama-server
+      --history history.jsonl --junit gate.xml
   allow_failure: { exit_codes: [3] }
   artifacts: { when: always, reports: { junit: gate.xml } }
