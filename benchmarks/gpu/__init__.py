@@ -1,1 +1,1 @@
-"""The trial: perfdoctor against real engines on a real card. docs/gpu-trial.md describes it."""
+"""The trial: perfdoctor against real engines on a real card. benchmarks/README.md describes it."""
