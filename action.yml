@@ -90,16 +90,17 @@ runs:
         "$python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
         # A cache is never replaced, so each job saves under a new key and starts from the latest with its prefix.
         prefix="perfdoctor-history-$RUNNER_OS-$RUNNER_ARCH-$(printf %s "$HISTORY_KEY" | tr -c 'A-Za-z0-9_.-' _)+"
+        rm -f .perfdoctor-history.jsonl
         {
           echo "python=$python"
-          echo "cached=$RUNNER_TEMP/perfdoctor-history.jsonl"
           echo "prefix=$prefix"
           echo "key=$prefix$GITHUB_RUN_ID-${venv##*.}"
         } >> "$GITHUB_OUTPUT"
+    # A cache is tied to its path, and only a path within the workspace is the same on every runner.
     - if: inputs.history == 'cache'
       uses: actions/cache/restore@v5
       with:
-        path: ${{ steps.install.outputs.cached }}
+        path: .perfdoctor-history.jsonl
         key: ${{ steps.install.outputs.key }}
         restore-keys: ${{ steps.install.outputs.prefix }}
     # Inputs reach the shell as variables only, so that a branch name or a title in one cannot become code.
@@ -117,7 +118,6 @@ runs:
         GATE_MIN_RATIO: ${{ inputs.min-ratio }}
         GATE_INCONCLUSIVE_PASSES: ${{ inputs.inconclusive-passes }}
         GATE_HISTORY: ${{ inputs.history }}
-        GATE_CACHED_HISTORY: ${{ steps.install.outputs.cached }}
         GATE_LABEL: ${{ inputs.label }}
         GATE_ACCEPT: ${{ inputs.accept }}
         GATE_ARGUMENTS: ${{ inputs.arguments }}
@@ -134,7 +134,10 @@ runs:
         if [ -n "$GATE_MIN_RATIO" ]; then set -- "$@" "--min-ratio=$GATE_MIN_RATIO"; fi
         if [ "$GATE_INCONCLUSIVE_PASSES" = true ]; then set -- "$@" --inconclusive-passes; fi
         case "$GATE_HISTORY" in
-          cache) history=$GATE_CACHED_HISTORY ;;
+          cache)
+            history="$folder/history.jsonl"
+            if [ -f .perfdoctor-history.jsonl ]; then mv .perfdoctor-history.jsonl "$history"; fi
+            ;;
           off | false) history= ;;
           *) history=$GATE_HISTORY ;;
         esac
@@ -164,11 +167,33 @@ runs:
           echo "reports=$reports"
           echo "recording=$folder/recording"
           if [ -f "$history" ]; then echo "history=$history"; fi
+          # A pull request that had a cache of its own would no longer be given the main branch's.
+          case "$GATE_HISTORY $GITHUB_EVENT_NAME" in
+            "cache pull_request"* | "cache merge_group") ;;
+            "cache "*) if [ -f "$history" ]; then echo "save=true"; fi ;;
+          esac
         } >> "$GITHUB_OUTPUT"
         exit "$status"
-    # Also after a regression, since later jobs add it up and accept needs its label.
-    - if: ${{ !cancelled() && inputs.history == 'cache' && steps.gate.outputs.history != '' }}
+    # It is saved after a regression too, which later jobs add up. Another job may have saved since this one began.
+    - if: ${{ !cancelled() && steps.gate.outputs.save }}
+      uses: actions/cache/restore@v5
+      with:
+        path: .perfdoctor-history.jsonl
+        key: ${{ steps.install.outputs.key }}
+        restore-keys: ${{ steps.install.outputs.prefix }}
+    - id: merge
+      if: ${{ !cancelled() && steps.gate.outputs.save }}
+      shell: bash
+      env:
+        OWN_HISTORY: ${{ steps.gate.outputs.history }}
+      run: |
+        touch .perfdoctor-history.jsonl
+        LC_ALL=C sort -u -o .perfdoctor-history.jsonl .perfdoctor-history.jsonl "$OWN_HISTORY"
+    - if: ${{ !cancelled() && steps.gate.outputs.save }}
       uses: actions/cache/save@v5
       with:
-        path: ${{ steps.install.outputs.cached }}
+        path: .perfdoctor-history.jsonl
         key: ${{ steps.install.outputs.key }}
+    - if: ${{ always() && steps.gate.outputs.save }}
+      shell: bash
+      run: rm -f .perfdoctor-history.jsonl

@@ -3,7 +3,7 @@ name: Performance
 
 on:
   pull_request:
-  # These jobs make the history. A pull request reads it, and what it adds stays its own.
+  # These jobs make the history. A pull request only reads it.
   push:
     branches: [master]
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from perfdoctor.analysis.figures.ratios import MEMORY_NOISE, Contrast, contrast, gain_in
 from perfdoctor.gate.rules import FALSE_ALARMS, Rules
 from perfdoctor.history.accumulated import accumulated
-from perfdoctor.history.lineage import lineage_of
+from perfdoctor.history.lineage import Lineage
 from perfdoctor.record.gate import BASELINE, CANDIDATE, HISTORY, Check
-from perfdoctor.record.history import Entry, History
+from perfdoctor.record.history import History
 from perfdoctor.record.recording import RATES, Metric, Recording
 from perfdoctor.record.result import Comparison
 from perfdoctor.settings.descriptions import about
@@ -89,9 +89,8 @@ def check_floor(recording: Recording, floor: float, final: bool, seconds: float)
     return Check("min-ratio", "passed" if shown.ratio >= floor else "regression", comparison=shown, limit=floor)
 
 
-def check_history(entry: Entry, history: History, rules: Rules) -> Check | None:
+def check_history(lineage: Lineage, history: History, rules: Rules) -> Check | None:
     """Hold all the changes since the accepted point against the tolerances. The check shows the worst metric."""
-    lineage = lineage_of(entry, history)
     start = f"since {lineage.accepted.label}" if lineage.accepted else f"from {lineage.jobs[0].label} on"
     detail = f"over the {len(lineage.jobs)} changes {start}"
     checks = []

@@ -6,6 +6,7 @@ from perfdoctor.gate.metrics import check_history
 from perfdoctor.gate.rules import Rules
 from perfdoctor.gate.warnings import warnings
 from perfdoctor.history.grouping import threads_of
+from perfdoctor.history.lineage import lineage_of
 from perfdoctor.history.series import series_of
 from perfdoctor.record.gate import Check, GateReport, Verdict
 from perfdoctor.record.history import Entry, History
@@ -48,7 +49,9 @@ def gate_report(
 def _add_history(report: GateReport, entry: Entry, history: History, rules: Rules) -> None:
     verdict = report.verdict
     verdict.label = entry.label
-    if check := check_history(entry, history, rules):
+    lineage = lineage_of(entry, history)
+    if check := check_history(lineage, history, rules):
+        verdict.label_before = lineage.jobs[-2].label
         verdict.checks.append(check)
         if check.outcome == "regression":
             verdict.outcome, verdict.settle_seconds = "regression", None

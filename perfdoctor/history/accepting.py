@@ -12,14 +12,14 @@ _SHORTEST_COMMIT = 7
 
 
 def accept_in(paths: list[Path], text: str) -> Acceptance:
-    """Accept the label in each of these files that holds it, unless it is the accepted one there already."""
+    """Accept the label in each of these files that holds it, unless its latest job there is accepted already."""
     histories = {path: open_history(path) for path in paths if path.is_file() and is_history(text_of(path))}
     if not histories:
         raise UserError("--accept writes into a gate's history. Give the file that you give to `gate --history`.")
     acceptance = Acceptance(_label_in(joined(histories.values()), checked_label(text, "--accept")), now())
     for path, history in histories.items():
-        has_label = any(entry.label == acceptance.accepted for entry in history.entries)
-        if has_label and [each.accepted for each in history.acceptances[-1:]] != [acceptance.accepted]:
+        since = next((each.date for each in history.acceptances[-1:] if each.accepted == acceptance.accepted), "")
+        if any(entry.label == acceptance.accepted and entry.date > since for entry in history.entries):
             append(path, acceptance)
     return acceptance
 

@@ -6,7 +6,6 @@ only along an unbroken line of builds. The candidate's figure over the accepted 
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 from perfdoctor.analysis.figures.ratios import DRIFT, gain_in
 from perfdoctor.history.lineage import Lineage
@@ -54,17 +53,24 @@ def accumulated(
     measured = [step for step in steps if step]
     if len(steps) < 2 or not steps[-1]:
         return None
-    is_beyond = partial(_is_surely_worse, than=factor)
-    counts = [_total(measured)] if lineage.is_unbroken and all(steps) else []
     latest = lineage.jobs[-1]
     if drift is None:
         drift = known_drift([*jobs_like(latest, history.entries), latest], metric) or DRIFT
-    whole = _by_figures(lineage, steps[-1], drift)
-    # A machine that has become slower slows both sides of a job, so it shows in no job's own ratio.
-    if whole and (not is_beyond(whole) or _shows_a_loss(measured)):
-        counts.append(whole)
-    best = min(counts, key=lambda count: (not is_beyond(count), count.margin()), default=None)
-    return Accumulated(best.effect(), is_beyond(best)) if best else None
+    product, whole = _total(measured), _by_figures(lineage, steps[-1], drift)
+    is_a_line = lineage.is_unbroken and all(steps)
+    if not whole:
+        return Accumulated(product.effect(), _is_surely_worse(product, factor)) if is_a_line else None
+    # A slight bias, as from the folder that a build lies in, adds up in the product and not in the figures.
+    agree = abs(product.log - whole.log) <= product.margin(_STRICT_ALPHA) + whole.margin(_STRICT_ALPHA)
+    if is_a_line and _is_surely_worse(product, factor) and (agree or _is_surely_worse(whole, 1.0)):
+        return Accumulated(product.effect(), True)
+    if _is_surely_worse(whole, factor):
+        if _accounts_for(measured, whole):
+            return Accumulated(whole.effect(), True)
+        # A machine that has become slower slows both sides of a job, so it shows in no job's own ratio.
+        return Accumulated((whole if agree else product).effect(), False)
+    is_product_better = is_a_line and agree and product.margin() < whole.margin()
+    return Accumulated((product if is_product_better else whole).effect(), False)
 
 
 def _step(job: Entry, metric: Metric) -> _Sum | None:
@@ -79,18 +85,18 @@ def _total(steps: list[_Sum]) -> _Sum:
 
 
 def _by_figures(lineage: Lineage, latest: _Sum, drift: float) -> _Sum | None:
-    start = lineage.accepted.candidate if lineage.accepted else lineage.jobs[0].baseline
+    start = lineage.jobs[0].baseline
     then = start.figures.get(latest.metric) if start else None
     now = lineage.jobs[-1].candidate.figures.get(latest.metric)
     return _Sum(latest.metric, math.log(now / then), latest.error, math.log1p(drift)) if then and now else None
 
 
-def _shows_a_loss(steps: list[_Sum]) -> bool:
-    """Return whether the jobs from some point on surely lost speed, by their own ratios."""
+def _accounts_for(steps: list[_Sum], loss: _Sum) -> bool:
+    """Return whether the jobs from some point on surely lost speed by their own ratios, and half of `loss` or more."""
     total = _Sum(steps[0].metric, 0.0, 0.0)
     for step in reversed(steps):
         total = _total([total, step])
-        if _is_surely_worse(total, 1.0):
+        if total.log / loss.log >= 1 / 2 and _is_surely_worse(total, 1.0):
             return True
     return False
 

@@ -18,6 +18,8 @@ _MACHINE = {"gpu_info": "gpus", "cpu_info": "cpu"}
 _NO_SETTINGS = {*_MACHINE, "build_commit", "build_number", "n_prompt", "n_gen", "n_depth", "test_time"}
 _NO_SETTINGS |= {"model_filename", "model_type", "model_size", "model_n_params"}
 _NO_SETTINGS |= {f"{figure}_{unit}" for figure in ("avg", "stddev", "samples") for unit in ("ns", "ts")}
+_MAY_NAME_SERVERS = ("rpc_servers", "devices", "gpu_info")
+_ADDRESS = re.compile(r"[\w.-]{1,255}:\d{2,5}\b")
 # A result has no object inside it, so one that a killed llama-bench left open cannot swallow the next.
 _OBJECT = re.compile(r'\{[^{}"]*(?:"[^"\\\n]*(?:\\.[^"\\\n]*)*"[^{}"]*)*\}?')
 # Below this, a build's number is a shallow clone's or a packager's count, and says nothing of its age.
@@ -114,6 +116,7 @@ def _count(cells: Traits, column: str) -> int:
 
 
 def _entry(cells: Traits, date: str, place: int) -> Entry:
+    cells = cells | {column: _ADDRESS.sub("HOST", cells[column]) for column in _MAY_NAME_SERVERS if column in cells}
     prompt, generated, depth = (_count(cells, column) for column in ("n_prompt", "n_gen", "n_depth"))
     test = "+".join([f"pp{prompt}"] * bool(prompt) + [f"tg{generated}"] * bool(generated)) + f" @ d{depth}" * bool(
         depth

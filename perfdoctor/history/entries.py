@@ -1,12 +1,16 @@
 """A recording as entries of a history. They are made from its private copy, since a history is often published."""
 
 import json
+import re
+from contextlib import suppress
 from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import PureWindowsPath
+from urllib.parse import urlsplit
 
 from perfdoctor.analysis.figures.ratios import contrast, level
 from perfdoctor.analysis.figures.readings import readings, turns_of
+from perfdoctor.engines.http.urls import is_local
 from perfdoctor.record.facts import SETTINGS, Facts
 from perfdoctor.record.finding import Effect
 from perfdoctor.record.gate import BASELINE, CANDIDATE
@@ -19,6 +23,8 @@ from perfdoctor.reports.privacy.redaction import private
 from perfdoctor.settings.descriptions import about
 
 _TIMED: tuple[Metric, ...] = ("gen_tps", "ttft_ms", "prompt_tps", "total_tps", "ttft_p95_ms")
+_URL = re.compile(r"https?://[^\s'\"]+")
+_ALIAS_LENGTH = 4  # enough to tell a few names apart, and too short to find one by
 _COUNTS = ("prompt_tokens", "gen_tokens", "depth", "clients", "turns", "system_tokens", "tools", "task")
 
 
@@ -59,12 +65,20 @@ def run_entries(recording: Recording, date: str) -> list[Entry]:
 def _entry(original: Recording, shown: Recording, run: Run, date: str) -> Entry:
     side = _side(shown, run)
     identity = _digest([original.created, run.name, asdict(side), len(shown.slices)], 16)
-    entry = Entry(identity, date, "", side, model=_model(shown, run), workload=_workload(original, run))
-    if about(run.engine).source == "url":
-        entry.machine = {"behind": "a URL"}
+    original_run = original.runs[shown.runs.index(run)]
+    entry = Entry(identity, date, "", side, model=_model(shown, run, original_run), workload=_workload(original, run))
+    if remote := _remote_host(original_run):
+        entry.machine = {"host": f"server {_digest(remote, _ALIAS_LENGTH)}"}
     elif shown.host:
         entry.machine, entry.driver = _machine(shown.host), _driver(shown.host)
     return entry
+
+
+def _remote_host(run: Run) -> str | None:
+    found = _URL.search(run.command) if about(run.engine).source == "url" else None
+    with suppress(ValueError):
+        return urlsplit(found[0]).hostname if found and not is_local(found[0]) else None
+    return None
 
 
 def _side(recording: Recording, run: Run) -> Side:
@@ -113,10 +127,13 @@ def _settings(run: Run) -> Traits:
     return _traits(**{"engine": run.engine, **named, **facts.other, **facts.env, **facts.host_settings})
 
 
-def _model(recording: Recording, run: Run) -> Traits:
+def _model(recording: Recording, run: Run, original: Run) -> Traits:
+    """A name that the private copy has hidden is told from others by a short digest."""
     if model := recording.model_for(run.name):
         return _traits(name=model.name, quantisation=model.quantisation, fingerprint=model.fingerprint[:12])
-    return _traits(name=PureWindowsPath(run.facts.model_name or "").name, quantisation=run.facts.quantisation)
+    name, real_name = (PureWindowsPath(each.facts.model_name or "").name for each in (run, original))
+    name = name if name == real_name else f"model {_digest(real_name, _ALIAS_LENGTH)}"
+    return _traits(name=name, quantisation=run.facts.quantisation)
 
 
 def _workload(original: Recording, run: Run) -> Traits:

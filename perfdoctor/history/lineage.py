@@ -10,32 +10,32 @@ _JOBS_SEARCHED = 100  # for each job's predecessor
 @dataclass
 class Lineage:
     jobs: list[Entry]  # oldest first, ending in the latest gate
-    accepted: Entry | None  # whose candidate is the point that they start from; otherwise that is the first's baseline
+    accepted: Entry | None  # the job before the first, if that is why they start there
     is_unbroken: bool  # every baseline is known to be the candidate before it
 
 
 def lineage_of(latest: Entry, history: History) -> Lineage:
     """Follow baselines back to candidates. A rival for the same baseline, or a repeated job, is no ancestor."""
     earlier = [job for job in history.entries if job.baseline and job.id != latest.id and job.did_the_work_of(latest)]
-    accepted_at = _accepted_at(history)
-    jobs, is_unbroken = [latest], True
+    jobs, sure_links = [latest], []  # newest first
     while found := _predecessor(jobs[-1], earlier):
         index, is_sure = found
-        is_unbroken = is_unbroken and is_sure
-        if accepted_at is not None and earlier[index].date <= accepted_at:
-            return Lineage(jobs[::-1], earlier[index], is_unbroken)
         jobs.append(earlier[index])
+        sure_links.append(is_sure)
         del earlier[index:]
-    return Lineage(jobs[::-1], None, is_unbroken)
+    accepted = _accepted_among(jobs[1:], history)
+    count = jobs.index(accepted) if accepted else len(jobs)
+    return Lineage(jobs[:count][::-1], accepted, all(sure_links[: count - 1]))
 
 
-def _accepted_at(history: History) -> str | None:
-    """Return when the accepted label was last measured before it was accepted, on whichever machine."""
+def _accepted_among(ancestors: list[Entry], history: History) -> Entry | None:
+    """Return the newest that had the label when it was accepted, or else the newest from before that label."""
     if not history.acceptances:
         return None
-    acceptance = history.acceptances[-1]
-    dates = [entry.date for entry in history.entries if entry.label == acceptance.accepted]
-    return max((date for date in dates if date <= acceptance.date), default=max(dates, default=acceptance.date))
+    label, date = history.acceptances[-1].accepted, history.acceptances[-1].date
+    first_measured = next((entry.date for entry in history.entries if entry.label == label), date)
+    labelled = (job for job in ancestors if job.label == label and job.date <= date)
+    return next(labelled, None) or next((job for job in ancestors if job.date <= first_measured), None)
 
 
 def _predecessor(job: Entry, earlier: list[Entry]) -> tuple[int, bool] | None:

@@ -20,6 +20,7 @@ _FIGURES: dict[Metric, set[str]] = {
     "prompt_tps": {"pp"},
     "gen_tps": {"tps", "t/s", "tok/s", "tokens/s", "tg"},
 }
+_SCATTER = {"std", "stddev", "stdev", "sd", "err", "error", "var", "variance", "ci", "delta", "diff", "change"}
 _MISSING = ("", "-", "n/a", "na", "nan", "null", "none", "#n/a")
 _NUMBER = re.compile(r"(?:\d{1,3}(?:[,.'\s]\d{3}){1,3}|\d{1,12})(?:[.,]\d{1,20})?(?:[Ee][+-]?0?\d)?")
 _LINES_ABOVE_A_HEADER = 20
@@ -38,8 +39,14 @@ def table_history(text: str, name: str) -> History | None:
     return None
 
 
+def _words(column: str) -> set[str]:
+    return set(re.split(r"[^a-z/]+", column))
+
+
 def _metric(column: str) -> Metric | None:
-    words = set(re.split(r"[^a-z/]+", column))
+    words = _words(column)
+    if words & _SCATTER:
+        return None
     return next((metric for metric, telling in _FIGURES.items() if words & telling), None)
 
 
@@ -66,6 +73,7 @@ def _history(columns: list[str], rows: _Rows, name: str) -> History:
     rows = [(number, row) for number, row in rows if label_column in row and row.keys() & figures.keys()]
     dates = dates_of([row.get(date_column, "") for _, row in rows], name)
     others = [column for column in columns if column not in (*figures, *_LABELS, *_DATES, "")]
+    others = [column for column in others if not _words(column) & _SCATTER]
     # A column that is new in most rows, such as a commit's title, describes no set-up.
     others = [column for column in others if len({row.get(column) for _, row in rows}) <= max(2, len(rows) / 2)]
     has_decimal_comma = _has_decimal_comma([row[column] for _, row in rows for column in figures if column in row])

@@ -42,6 +42,7 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     libraries: dict[str, str | None] = field(default_factory=dict)
     label: str | None = None  # in a history
+    label_before: str | None = None  # of the job that made its baseline
 
 
 @dataclass

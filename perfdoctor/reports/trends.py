@@ -25,7 +25,9 @@ _FULL_COMMIT = 40
 def headline(series: list[Series], loss: Step | None) -> str:
     """`loss` is the first series' worst."""
     if loss:
-        sentence = f"{METRIC_NAMES[series[0].metric].capitalize()} {move_phrase(series[0], loss)}. {cause_of(loss)}"
+        has_others = any(other.metric == series[0].metric for other in series[1:])
+        subject = series[0].name.partition(";")[0] if has_others else METRIC_NAMES[series[0].metric]
+        sentence = f"{subject[0].upper()}{subject[1:]} {move_phrase(series[0], loss)}. {cause_of(loss)}"
         return sentence if loss.regression else f"No regression. {sentence}"
     longest = max((len(each.points) for each in series), default=0)
     if longest < 2:
@@ -58,7 +60,7 @@ def cause_of(move: Step, whole: bool = False) -> str:
     labels = (short(move.last), short(move.first))
     told = [each for each in move.differences if _values(each) != labels]
     if not told:
-        return "Only the build differs." if move.differences else "Nothing that was recorded differs."
+        return f"Nothing{' else' if move.differences else ''} that was recorded differs."
     most = len(told) if whole else _DIFFERENCES_SHOWN
     phrases = [_difference(each) for each in told[:most]] + [f"and {len(told) - most} more"] * (len(told) > most)
     opening = {"machine": "Another machine", "model": "Another file of the model"}.get(told[0].group, "What differs")
@@ -112,19 +114,20 @@ def name_series(series: list[Series]) -> None:
     """Name each for its metric, its model and its machine, and then for what else tells it from the others."""
     alike: dict[str, list[Series]] = {}
     for each in series:
-        model = " ".join(dict.fromkeys(filter(None, map(each.model.get, ("name", "quantisation")))))
-        machine = next(filter(None, map(each.machine.get, _MACHINE_NAMES)), "")
-        machine = each.machine.get("cpu", "") if machine == "none" else machine
-        machine = "a server at a URL" if "behind" in each.machine else machine
-        work = each.workload.get("test") or each.workload.get("column")
-        name = ", ".join(
-            filter(None, [f"{METRIC_NAMES[each.metric]} ({work})" if work else METRIC_NAMES[each.metric], model])
-        )
-        alike.setdefault(f"{name} on {machine}" if machine else name, []).append(each)
+        alike.setdefault(_name(each), []).append(each)
     for name, members in alike.items():
         traits = [each.settings | each.workload | each.machine | each.model for each in members]
         for each, telling in zip(members, _telling(traits), strict=True):
             each.name = f"{name}; {telling}" if telling else name
+
+
+def _name(series: Series) -> str:
+    work = series.workload.get("test") or series.workload.get("column")
+    model = " ".join(filter(None, map(series.model.get, ("name", "quantisation"))))
+    machines = (series.machine.get(name) for name in _MACHINE_NAMES)
+    machine = next((name for name in machines if name and name != "none"), None)
+    parts = [METRIC_NAMES[series.metric], work and f"({work})", model and f"of {model}", machine and f"on {machine}"]
+    return " ".join(filter(None, parts))
 
 
 def _telling(traits: list[Traits]) -> list[str]:

@@ -11,6 +11,7 @@ from perfdoctor.stats.lines import Fitter, Piece
 _PRICE_AT_A_MARK = 4.0  # in variances: the place was named beforehand, so this is one test at 5%
 _PRICE_OF_A_BEND = 0.3  # as a share of a change's, since it has no jump to fit
 _MOST_IN_A_RAMP = 6  # pieces
+_FAR_NEARER = 3  # a spike just before a step starts the new level if it lies this many times nearer to it
 _REACH = 40  # how far a cut may move once its neighbours are known to slope
 
 
@@ -34,7 +35,8 @@ def pieces_of(values: Values, marks: Collection[int], deviation: float) -> tuple
     allowed = SPIKE_DEVIATIONS * deviation
     for before, after in pairwise(pieces):
         while after.start not in marks and not is_kept[place := after.start - 1]:
-            if _miss(after, values, place) > min(allowed, _miss(before, values, place)):
+            miss, miss_before = _miss(after, values, place), _miss(before, values, place)
+            if miss > min(miss_before, max(allowed, miss_before / _FAR_NEARER)):
                 break
             before.stop = after.start = place
     for piece in pieces:

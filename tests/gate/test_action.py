@@ -29,7 +29,7 @@ def linters():
 
 
 def test_no_expression_is_pasted_into_a_script():
-    assert len(SCRIPTS) == 2 and not any("${{" in script for script in SCRIPTS)
+    assert len(SCRIPTS) == 4 and not any("${{" in script for script in SCRIPTS)
 
 
 @pytest.mark.engines
@@ -56,15 +56,15 @@ def test_shellcheck_accepts_the_scripts(linters):
         assert done.returncode == 0, done.stdout.decode()
 
 
-def run_gate_step(folder, **given):
+def run_gate_step(folder, event="push", **given):
     """Return the step's process and its outputs."""
     inputs = {name: spec.get("default") for name, spec in ACTION["inputs"].items()} | given
     values = {f"${{{{ inputs.{name} }}}}": str(value) for name, value in inputs.items()}
     values["${{ steps.install.outputs.python }}"] = sys.executable
-    values["${{ steps.install.outputs.cached }}"] = str(folder / "cached.jsonl")
     step = next(step for step in ACTION["runs"]["steps"] if step.get("id") == "gate")
     env = {name: values[expression] for name, expression in step["env"].items()}
     env |= {"RUNNER_TEMP": str(folder), "GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary"}
+    env["GITHUB_EVENT_NAME"] = event
     for name in ("output", "summary"):
         (folder / name).write_text("")
     command = ["bash", "-e", "-o", "pipefail", "-c", step["run"]]
@@ -79,7 +79,7 @@ def test_the_actions_script_gives_the_verdict_and_keeps_inputs_as_text(tmp_path)
     done, outputs = run_gate_step(tmp_path, baseline=folder, candidate=folder, label="-$(touch ran)", **flags)
 
     assert (done.returncode, outputs["outcome"]) == (1, "regression"), done.stderr
-    assert set(outputs) == set(ACTION["outputs"])
+    assert set(outputs) == {*ACTION["outputs"], "save"}
     assert "::error title=perfdoctor gate::" in done.stdout
     assert "limit 8% slower" in (tmp_path / "summary").read_text(encoding="utf-8")
     assert sorted(os.listdir(outputs["reports"])) == ["benchmark.json", "gate.json", "junit.xml", "summary.md"]
@@ -93,14 +93,20 @@ def test_the_action_adds_losses_up_shows_the_trend_and_accepts_them(tmp_path):
         recording = scripted(slower=1.04, seed=number, noise=0.003)
         recording.runs[0].facts.commit, recording.runs[1].facts.commit = f"abcdef{number - 1}", f"abcdef{number}"
         folder = saved(tmp_path / f"job{number}", recording)
-        return run_gate_step(tmp_path, baseline=folder, candidate=folder, arguments="--baseline-run=baseline", **inputs)
+        sides = {"baseline": folder, "candidate": folder, "arguments": "--baseline-run=baseline"}
+        done, outputs = run_gate_step(tmp_path, **sides, **inputs)
+        if "save" in outputs:
+            merge = next(step["run"] for step in ACTION["runs"]["steps"] if step.get("id") == "merge")
+            subprocess.run(["bash", "-ec", merge], cwd=tmp_path, env=os.environ | {"OWN_HISTORY": outputs["history"]})
+        return done
 
-    first, _ = job(1, accept="expired")
+    first = job(1, accept="expired")
     assert first.returncode == 0 and "::warning title=perfdoctor gate::The label in accept" in first.stdout
-    assert job(2)[0].returncode == 1
+    assert job(2).returncode == 1
     summary = (tmp_path / "summary").read_text(encoding="utf-8")
-    assert "### Trend" in summary and "--accept abcdef2" in summary
-    assert job(3, accept="abcdef2")[0].returncode == 0
+    assert "### Trend" in summary and "--accept abcdef1" in summary
+    assert job(3, accept="abcdef2", event="pull_request").returncode == 0
+    assert not (tmp_path / ".perfdoctor-history.jsonl").exists()
 
 
 def test_the_example_needs_nothing_that_a_fork_is_not_given():

@@ -103,6 +103,7 @@ def test_a_new_runner_is_no_regression_and_hides_none(read):
     ("columns", "name", "is_regression"),
     [
         ({"flash_attn": True}, ("setting", "flash_attn"), True),
+        ({"gpu_info": "zelda.example:50052"}, ("machine", "gpus"), False),
         ({"model_type": "llama ?B F16", "model_filename": "C:\\zelda\\big.gguf"}, ("model", "quantisation"), False),
     ],
 )
@@ -144,7 +145,9 @@ TABLE = [(f"c{day:02}", f"2026-03-{day:02}", 41.5 if day < 13 else 37.25) for da
         "Speeds\n\nCommit;Date;Tok/s\n"
         + "".join(f"{c};{d[8:]}.03.2026;{str(r).replace('.', ',')}\n;;\n" for c, d, r in reversed(TABLE)),
         "commit\tdate\ttitle\ttps\n" + "".join(f"{c}\t3/{d[8:]}/2026\tFix {c}\t{r:E}\n" for c, d, r in TABLE),
-        "sha,tg_tps\n" + "".join(f"{c},{r}\n" for c, _, r in TABLE) + "c21,0\nc22,\n,39.8\n",
+        "sha,tg_tps,tps_stddev\n"
+        + "".join(f"{c},{r},{0.5 if c < 'c05' else 0.05}\n" for c, _, r in TABLE)
+        + "c21,0\nc22,\n,39.8\n",
     ],
 )
 def test_a_plain_table_as_people_save_it(read, text):

@@ -49,6 +49,11 @@ def test_two_spikes_in_a_row_are_no_step_and_a_lone_last_point_is_only_noted():
     assert (trend.steps, trend.spikes, trend.latest.after) == ([], [0, 50, 51, 119], 119)
 
 
+def test_a_new_level_that_starts_unevenly_starts_at_its_first_point():
+    (trend,) = noisy(lambda at: 0.6 * (at >= 60) + {60: 0.03, 61: -0.03}.get(at, 0), noise=0.002, series=1)
+    assert [step.after for step in trend.steps] == [60]
+
+
 def test_one_point_shows_a_step_where_something_is_known_to_have_changed():
     assert not trend_of([0.0, 0.01, -0.3]).steps
     assert [step.after for step in trend_of([0.0, 0.01, -0.3], marks=[2]).steps] == [2]

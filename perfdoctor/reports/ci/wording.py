@@ -100,9 +100,10 @@ def diagnosis(verdict: Verdict, result: Result) -> dict[str, list[str]]:
 
 
 def _about_the_history(verdict: Verdict) -> list[str]:
+    """A pull request's own label never reaches the main branch's history, so the one before it is named."""
     return [
         "To see where they came from: perfdoctor history FILE",
-        f"To accept them: perfdoctor history FILE --accept {shlex.quote(verdict.label or '')}",
+        f"To accept the earlier ones: perfdoctor history FILE --accept {shlex.quote(verdict.label_before or '')}",
     ]
 
 
