@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import PureWindowsPath
 
@@ -130,9 +131,13 @@ def _entry(cells: Traits, date: str, place: int) -> Entry:
     label = build.get("commit") or build.get("build") or date or str(place + 1)
     entry = Entry(str(place), date, label, Side(build, settings, figures), workload={"test": test})
     entry.machine = {name: cells[column] for column, name in _MACHINE.items() if cells.get(column)}
-    file = without_secrets(PureWindowsPath(cells.get("model_filename", "")).name)
-    kind = cells.get("model_type", "")
+    entry.model = dict(_model(cells.get("model_type", ""), cells.get("model_filename", "")))
+    return entry
+
+
+@lru_cache(maxsize=256)
+def _model(kind: str, path: str) -> Traits:
+    file = without_secrets(PureWindowsPath(path).name)
     at = found.start() if (found := QUANTISATION.search(kind)) else len(kind)
     model = {"name": kind[:at].strip(), "quantisation": kind[at:], "file": file}
-    entry.model = {name: text for name, text in model.items() if text}
-    return entry
+    return {name: text for name, text in model.items() if text}

@@ -82,9 +82,10 @@ def extent(series: Series) -> str:
     return f"{start} at {short(points[0].label)} to {end} at {short(points[-1].label)}, {len(points):,} points"
 
 
-def sparkline(values: list[float], width: int) -> str:
-    """Return a bar for each value, or for the median of several where there are more than fit."""
-    logs = [math.log(value) for value in values]
+def sparkline(series: Series, width: int) -> str:
+    """Return a bar for each point, or for the median of several. Spikes would flatten the rest, and are left out."""
+    *earlier, last = series.points
+    logs = [math.log(point.fitted if point.spike else point.value) for point in earlier] + [math.log(last.value)]
     count = min(width, len(logs))
     cells: list[list[float]] = [[] for _ in range(count)]
     for place, log in enumerate(logs):

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from perfdoctor.stats.change_points import Values, price_of_a_change
 
@@ -16,7 +15,7 @@ _FEWEST_ON_A_SLOPE = 4
 class Piece:
     start: int
     stop: int
-    count: int  # of its points that are no spikes
+    weight: float  # of its points together
     middle: float
     mean: float
     slope: float
@@ -29,26 +28,28 @@ class Piece:
 
     def error_at(self, place: float) -> float:
         from_slope = (place - self.middle) ** 2 / self.reach if self.slope else 0.0
-        return math.sqrt(self.variance * (1 / self.count + from_slope))
+        return math.sqrt(self.variance * (1 / self.weight + from_slope))
 
 
 class Fitter:
-    """Fits any stretch at once, from running sums over the points that are kept."""
+    """Fits any stretch at once, from running sums. A spike has no weight, and a point in a restless stretch less."""
 
-    def __init__(self, values: Values, is_kept: NDArray[np.bool_], deviation: float) -> None:
+    def __init__(self, values: Values, weights: Values, deviation: float) -> None:
         self.variance = deviation**2
         self.price = price_of_a_change(len(values)) * self.variance
         self._offset = float(values[0])
         x, y = np.arange(len(values), dtype=float), values - self._offset
-        terms = np.column_stack([np.ones(len(values)), x, y, x * x, x * y, y * y]) * is_kept[:, None]
+        terms = np.column_stack([np.ones(len(values)), x, y, x * x, x * y, y * y]) * weights[:, None]
+        self._counts = np.concatenate([[0], np.cumsum(weights > 0)])
         self._sums = np.vstack([np.zeros(6), np.cumsum(terms, axis=0)])
 
     def count(self, start: int, stop: int) -> int:
-        return int(self._sums[stop, 0] - self._sums[start, 0])
+        return int(self._counts[stop] - self._counts[start])
 
     def piece(self, start: int, stop: int) -> Piece:
-        count, x, y, xx, xy, yy = (self._sums[stop] - self._sums[start]).tolist()
-        reach, along, squares = xx - x * x / count, xy - x * y / count, yy - y * y / count
+        count = self.count(start, stop)
+        weight, x, y, xx, xy, yy = (self._sums[stop] - self._sums[start]).tolist()
+        reach, along, squares = xx - x * x / weight, xy - x * y / weight, yy - y * y / weight
         explained = along * along / reach if count >= _FEWEST_ON_A_SLOPE else 0.0
         slope, cost = 0.0, squares
         if explained > _PRICE_OF_A_SLOPE * self.price:
@@ -56,7 +57,7 @@ class Fitter:
             slope, cost = along / reach, squares + _PRICE_OF_A_SLOPE * self.price
         # A restless stretch is judged by its own scatter, and a calm one by the whole series'.
         variance = max(self.variance, squares / max(1.0, count - 1 - bool(slope)))
-        return Piece(start, stop, int(count), x / count, self._offset + y / count, slope, reach, variance, cost)
+        return Piece(start, stop, weight, x / weight, self._offset + y / weight, slope, reach, variance, cost)
 
     def ramp(self, start: int, stop: int, feet: range, tops: range) -> list[Piece]:
         """Return the best unbroken line that is level up to one of `feet`, slopes, and is level from one of `tops`.
@@ -65,22 +66,22 @@ class Fitter:
         is nearly a step gives no pieces.
         """
         foot, top = np.array(feet)[:, None], np.array(tops)[None, :]
-        count, _, y, _, _, yy = self._sums[stop] - self._sums[start]
+        weight, _, y, _, _, yy = self._sums[stop] - self._sums[start]
         n, x, y_on, xx, xy, _ = np.moveaxis(self._sums[top] - self._sums[foot], -1, 0)
         n_after, _, y_after, *_ = np.moveaxis(self._sums[stop] - self._sums[top], -1, 0)
         # Least squares on z, which rises from 0 at the foot to 1 at the top.
         width = top - foot
         z = (x - foot * n) / width + n_after
-        reach = (xx - 2 * foot * x + foot * foot * n) / width**2 + n_after - z * z / count
-        along = (xy - foot * y_on) / width + y_after - z * y / count
+        reach = (xx - 2 * foot * x + foot * foot * n) / width**2 + n_after - z * z / weight
+        along = (xy - foot * y_on) / width + y_after - z * y / weight
         explained = along * along / np.maximum(reach, 1e-9)
         best = np.unravel_index(explained.argmax(), explained.shape)
-        rise, squares = float(along[best] / max(reach[best], 1e-9)), float(yy - y * y / count - explained[best])
-        low = self._offset + float(y - rise * z[best]) / count
+        rise, squares = float(along[best] / max(reach[best], 1e-9)), float(yy - y * y / weight - explained[best])
+        low = self._offset + float(y - rise * z[best]) / weight
         first, last = feet[best[0]], tops[best[1]]
         if self.count(first, last + 1) <= _FEWEST_ON_A_SLOPE:
             return []
-        variance = max(self.variance, squares / max(1.0, count - 4))
+        variance = max(self.variance, squares / max(1, self.count(start, stop) - 4))
         slope = replace(self.piece(first, last + 1), slope=rise / (last - first), variance=variance)
         slope.cost = squares + _PRICE_OF_A_SLOPE * self.price
         slope.mean = low + slope.slope * (slope.middle - first)

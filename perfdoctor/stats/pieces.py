@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from perfdoctor.stats.change_points import SPIKE_DEVIATIONS, Values, level_starts, stand_alone
+from perfdoctor.stats.change_points import SPIKE_DEVIATIONS, Values, level_starts, local_noise, stand_alone
 from perfdoctor.stats.lines import Fitter, Piece
 
 _PRICE_AT_A_MARK = 4.0  # in variances: the place was named beforehand, so this is one test at 5%
@@ -18,31 +18,33 @@ _REACH = 40  # how far a cut may move once its neighbours are known to slope
 def pieces_of(values: Values, marks: Collection[int], deviation: float) -> tuple[list[Piece], list[int]]:
     """Return the pieces and the spikes. A mark is a place where something is known to have changed."""
     edges = [0, *sorted(marks), len(values)]
-    is_kept = np.concatenate([~stand_alone(values[start:stop], deviation) for start, stop in pairwise(edges)])
+    noise = local_noise(values, deviation)
+    weights = (deviation / noise) ** 2
+    is_kept = np.concatenate([~stand_alone(values[start:stop], noise[start:stop]) for start, stop in pairwise(edges)])
     if len(values) - edges[-2] == 2:
         is_kept[-1] = False  # neither of two points stands out, so the later one is held against the earlier
     for start, stop in pairwise(edges):
         is_kept[start] |= not is_kept[start:stop].any()
-    fitter = Fitter(values, is_kept, deviation)
+    fitter = Fitter(values, weights * is_kept, deviation)
     cuts = list(edges)
     for start, stop in pairwise(edges):
         places = start + np.flatnonzero(is_kept[start:stop])
-        cuts += [int(places[each]) for each in level_starts(values[places], fitter.price)]
+        cuts += [int(places[each]) for each in level_starts(values[places], weights[places], fitter.price)]
     pieces = _joined([fitter.piece(*ends) for ends in pairwise(sorted(cuts))], fitter, marks)
     pieces = _joined(_with_better_cuts(pieces, fitter, marks), fitter, marks)
 
     # The end of a slope, or the first point of a new level, can look like a spike until the pieces are known.
-    allowed = SPIKE_DEVIATIONS * deviation
+    allowed = SPIKE_DEVIATIONS * noise
     for before, after in pairwise(pieces):
         while after.start not in marks and not is_kept[place := after.start - 1]:
             miss, miss_before = _miss(after, values, place), _miss(before, values, place)
-            if miss > min(miss_before, max(allowed, miss_before / _FAR_NEARER)):
+            if miss > min(miss_before, max(allowed[place], miss_before / _FAR_NEARER)):
                 break
             before.stop = after.start = place
     for piece in pieces:
         for place in range(piece.start, piece.stop):
-            is_kept[place] |= _miss(piece, values, place) <= allowed
-    fitter = Fitter(values, is_kept, deviation)
+            is_kept[place] |= _miss(piece, values, place) <= allowed[place]
+    fitter = Fitter(values, weights * is_kept, deviation)
     pieces = [fitter.piece(piece.start, piece.stop) for piece in pieces]
     return _with_ramps(pieces, fitter, marks), np.flatnonzero(~is_kept).tolist()
 

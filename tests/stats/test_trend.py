@@ -54,6 +54,13 @@ def test_a_new_level_that_starts_unevenly_starts_at_its_first_point():
     assert [step.after for step in trend.steps] == [60]
 
 
+def test_a_restless_stretch_in_a_steady_series_has_its_two_steps_and_few_more():
+    rng = random.Random(2)
+    trends = noisy(lambda at: rng.gauss(-0.7, 0.05) if 60 <= at < 90 else 0.0, count=200, noise=0.002, series=20)
+    assert all({60, 90} <= {step.after for step in trend.steps if abs(step.log) > 0.5} for trend in trends)
+    assert sum(len(trend.steps) - 2 for trend in trends) <= 10
+
+
 def test_one_point_shows_a_step_where_something_is_known_to_have_changed():
     assert not trend_of([0.0, 0.01, -0.3]).steps
     assert [step.after for step in trend_of([0.0, 0.01, -0.3], marks=[2]).steps] == [2]

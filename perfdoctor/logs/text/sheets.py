@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from perfdoctor.logs.text.frames import frame_end
 
@@ -94,6 +95,7 @@ def _names(text: str, unit: str) -> bool:
     return f"avg_{unit}" in lower or f"avg {unit}" in lower
 
 
+@lru_cache(maxsize=1024)
 def _count(cell: str) -> str:
     """From 2,163,200, 2.163.200 or 2,16E+06."""
     if _GROUPED.fullmatch(cell):
@@ -101,6 +103,7 @@ def _count(cell: str) -> str:
     return f"{float(cell.replace(',', '.')):.0f}" if _FIGURE.fullmatch(cell) else cell
 
 
+@lru_cache(maxsize=1024)  # most cells repeat from row to row
 def _plain(cell: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(cell)) else cell
 

@@ -36,7 +36,7 @@ def _trend(trend: list[Series]) -> list[str]:
         values = [point.value for point in series.points]
         latest = [f"{move_phrase(series, move)}. {cause_of(move)}" for move in series.moves[-1:]]
         cells = [figure(series.metric, values[0]), figure(series.metric, values[-1]), *(latest or ["None"])]
-        chart = f"`{sparkline(values, _CHART_WIDTH)}`"
+        chart = f"`{sparkline(series, _CHART_WIDTH)}`"
         table.append(f"| {METRIC_NAMES[series.metric]} | {chart} | {' | '.join(map(_inline, cells))} |")
     return ["### Trend", "\n".join(table)]
 

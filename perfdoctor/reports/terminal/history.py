@@ -54,7 +54,7 @@ def _series_lines(series: Series, width: int, most: int, verbose: bool) -> Itera
     yield text_line(extent(series), "dim")
     if len(series.points) == 1:
         return
-    yield 2, Text(sparkline([point.value for point in series.points], width), "cyan"), False
+    yield 2, Text(sparkline(series, width), "cyan"), False
     if not (moves := series.moves):
         return
     # The losses that still stand, the largest first, and then the latest moves.

@@ -29,7 +29,7 @@ LINE = "OMP_NUM_THREADS=2 llama-server -m m.gguf -t 2"
 # For the flags that take text. One that is missing here fails the test: add it, and to invocation.py.
 TEXTS = {
     **{flag: [LINE, "http://localhost:8080/v1", "latest"] for flag in ("--run", "--baseline", "--candidate")},
-    **{flag: ["old"] for flag in ("--name", "--baseline-run", "--candidate-run")},
+    **{flag: ["old"] for flag in ("--name", "--baseline-run", "--candidate-run", "--label")},
     "--api-key": ["REDACTED"],
     "--python": [".venv/bin/python"],
     "--profile": ["quick", "json-mode", "long-prompt"],
