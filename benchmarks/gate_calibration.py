@@ -72,7 +72,7 @@ CASES = {
     "3%, slower, with a history": (Case(0.03, 1.1, has_history=True), 0.9, None),
     "3%, stalls that cost 23%": (Case(0.03, 1.3, fault="stalls"), 0.9, None),
     "3%, half as fast from token 24": (Case(0.03, 1 + 40 / 63, fault="late"), 0.95, None),
-    "3%, unchanged, within a budget": (Case(0.03, has_budget=True), 0, None),
+    "3%, unchanged, within a budget": (Case(0.03, has_budget=True), 0.15, None),
 }
 
 
