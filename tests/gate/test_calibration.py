@@ -14,7 +14,9 @@ HELD = [name for name in CASES if not name.startswith("0.2%") and not (name.star
 @pytest.mark.parametrize("name", HELD)
 def test_verdicts_loads_and_intervals(name):
     case, least_right, most_loads = CASES[name]
-    cells = [gates(case, setting, jobs=7) for setting in SETTINGS]
+    # In this cell little more than half of the jobs end at the target's loads, so its median takes many of them.
+    close_call = Setting(0.2, True) if name == "1%, slower, with a history" else None
+    cells = [gates(case, setting, jobs=100 if setting == close_call else 7) for setting in SETTINGS]
     jobs = [job for cell in cells for job in cell]
     assert statistics.fmean(job.outcome == case.verdict for job in jobs) >= least_right
     assert {job.outcome for job in jobs} <= {case.verdict, "inconclusive"}
