@@ -32,6 +32,10 @@ class Setting:
     load: float
     one_at_a_time: bool
 
+    @property
+    def title(self) -> str:
+        return f"{self.load:g} s, {'in turn' if self.one_at_a_time else 'together'}"
+
 
 @dataclass
 class Outcome:
@@ -114,16 +118,21 @@ def outcomes(case: str, setting: Setting, jobs: int) -> list[Outcome]:
     return [CASES[case][0](setting, seed) for seed in range(jobs)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def table_options(description: str) -> tuple[argparse.Namespace, list[Setting]]:
+    """Return the command line's arguments, and the setting of each column."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--jobs", type=int, default=100, help="for each cell of the table")
     parser.add_argument("--loads", type=float, nargs="+", choices=list(BUDGETS), default=list(BUDGETS))
     parser.add_argument("--only", default="", help="the cases whose name holds this")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
-    settings = [Setting(load, alone) for load in arguments.loads for alone in (False, True)]
+    return arguments, [Setting(load, alone) for load in arguments.loads for alone in (False, True)]
+
+
+def main() -> None:
+    arguments, settings = table_options(__doc__)
     cases = [case for case in CASES if arguments.only in case]
-    heads = (f"{each.load:g} s, {'in turn' if each.one_at_a_time else 'together'}" for each in settings)
+    heads = (each.title for each in settings)
     print("Share of jobs (median loads). A * marks a missed target.", f"| Load | {' | '.join(heads)} |", sep="\n")
     missed, longest = False, 0.0
     with ProcessPoolExecutor(arguments.workers) as pool:

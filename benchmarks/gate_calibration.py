@@ -3,14 +3,13 @@
 A token takes 20 ms, and requests differ by 1%. The slowdown makes every token take a tenth longer.
 """
 
-import argparse
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from benchmarks.calibration import BUDGETS, TOKEN_MS, Setting, plan_for, scripted_machine
+from benchmarks.calibration import TOKEN_MS, Setting, plan_for, scripted_machine, table_options
 from perfdoctor.gate.decision import decide
 from perfdoctor.gate.measuring import measure_gate
 from perfdoctor.gate.rules import Rules
@@ -99,14 +98,8 @@ def gates(case: Case, setting: Setting, jobs: int) -> list[Gated]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=100, help="for each cell of the table")
-    parser.add_argument("--loads", type=float, nargs="+", choices=list(BUDGETS), default=list(BUDGETS))
-    parser.add_argument("--only", default="", help="the cases whose name holds this")
-    parser.add_argument("--workers", type=int)
-    arguments = parser.parse_args()
-    settings = [Setting(load, alone) for load in arguments.loads for alone in (False, True)]
-    heads = (f"{each.load:g} s, {'in turn' if each.one_at_a_time else 'together'}" for each in settings)
+    arguments, settings = table_options(__doc__)
+    heads = (each.title for each in settings)
     print("Right verdicts (median loads). A * marks a missed target.")
     print(f"| Processes differ by | {' | '.join(heads)} | Wrong | Covered |")
     missed = False

@@ -9,13 +9,12 @@ from perfdoctor.api import arguments as given
 from perfdoctor.api.arguments import PathLike
 from perfdoctor.api.boundary import own_errors
 from perfdoctor.api.inputs import located, refuse_as_output
+from perfdoctor.api.reporting import write_output
 from perfdoctor.api.results import HistoryResult
 from perfdoctor.record.errors import UserError
-from perfdoctor.record.outputs import write_whole
 
 if TYPE_CHECKING:
     from perfdoctor.record.history import History
-    from perfdoctor.record.series import Timeline
 
 
 def history(
@@ -49,7 +48,9 @@ def history(
             raise UserError(" ".join([*found.warnings[:3], empty, advice]))
         timeline = timeline_of(found)
         if page:
-            _write_page(page, timeline)
+            from perfdoctor.reports.page.history import as_history_page
+
+            write_output(page, as_history_page(timeline).encode())
         return HistoryResult(timeline)
 
 
@@ -57,16 +58,6 @@ def _own_history() -> "History":
     from perfdoctor.history.own import own_history
 
     return own_history()
-
-
-def _write_page(path: Path, timeline: "Timeline") -> None:
-    from perfdoctor.reports.page.history import as_history_page
-
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, [as_history_page(timeline).encode()])
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}. Choose another --output.") from error
 
 
 def _as_list(files: PathLike | Iterable[PathLike]) -> list[PathLike]:

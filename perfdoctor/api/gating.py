@@ -16,7 +16,6 @@ from perfdoctor.record.change import Change
 from perfdoctor.record.store import is_recording
 
 Tolerance = float | str | Sequence[float | str] | Mapping[str, float | str]
-_UNTIL_SURE = " until there is a verdict, for at most 300 s or about 40 loads, whichever is longer."
 
 
 def gate(
@@ -61,7 +60,7 @@ def gate(
     be set up.
     """
     from perfdoctor.gate.inputs import gate_inputs
-    from perfdoctor.gate.measuring import measure_gate
+    from perfdoctor.gate.measuring import CAP_PROCESSES, CAP_SECONDS, measure_gate
     from perfdoctor.gate.remembering import Memory
     from perfdoctor.gate.report import gate_report
     from perfdoctor.gate.rules import exit_code, rules_from
@@ -129,7 +128,9 @@ def gate(
         # Live progress quotes the engines as they are, which is not for a public log.
         plan.quiet = not (progress and sys.stderr.isatty())
         if progress and plan.quiet and sides.live:
-            aside(f"Measuring {' and '.join(sides.live)}" + (f" for at most {budget:g} s." if budget else _UNTIL_SURE))
+            cap = f"{CAP_SECONDS:g} s or about {2 * CAP_PROCESSES} loads, whichever is longer"
+            how_long = f"for at most {budget:g} s" if budget else f"until there is a verdict, for at most {cap}"
+            aside(f"Measuring {' and '.join(sides.live)} {how_long}.")
         measured = measure_gate(sides, plan, rules, allow_mismatch, memory.earlier())
         entry = memory.entry_for(measured)
         judged = measured.recording, measured.rules, measured.seconds, measured.stopped_early

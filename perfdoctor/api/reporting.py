@@ -58,13 +58,18 @@ def report(recording: PathLike = "latest", *, output: PathLike, form: str | None
             content = as_csv(runs_table(result)).encode()
         else:
             content = (as_issue(shown, result, form) if kind == ".md" else as_page(shown, result, removed)).encode()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, [content])
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}. Choose another --output.") from error
+        write_output(path, content)
         written.size = len(content)
         return written
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write the file that --output names, with its folder. Raises UserError if it cannot be done."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, [content])
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Choose another --output.") from error
 
 
 def chosen_format(path: Path, form: str | None) -> str:

@@ -7,7 +7,7 @@ only along an unbroken line of builds. The candidate's figure over the accepted 
 import math
 from dataclasses import dataclass
 
-from perfdoctor.analysis.figures.ratios import DRIFT, gain_in
+from perfdoctor.analysis.figures.ratios import DRIFT, finite_exp, gain_in
 from perfdoctor.history.lineage import Lineage
 from perfdoctor.history.noise import jobs_like, known_drift
 from perfdoctor.record.finding import Effect
@@ -18,7 +18,6 @@ from perfdoctor.stats.sequential import critical
 
 # Two-sided, for each metric. The gate's other checks use up far less than their share of its false alarms.
 _STRICT_ALPHA = 0.002
-_WIDEST = 20.0  # as a logarithm; keeps exp() finite
 
 
 @dataclass
@@ -36,7 +35,7 @@ class _Sum:
     def effect(self, alpha: float = ALPHA) -> Effect:
         margin = self.margin(alpha)
         ends = (self.log, self.log - margin, self.log + margin)
-        return Effect(self.metric, *(math.exp(max(-_WIDEST, min(end, _WIDEST))) for end in ends))
+        return Effect(self.metric, *map(finite_exp, ends))
 
 
 @dataclass

@@ -70,8 +70,8 @@ class Contrast:
         low = high = None
         if (margin := self._margin(alpha, sequential, drift, few_loads)) is not None:
             ends = (centre - margin, centre + margin, centre if self.suspected is None else self.suspected)
-            low, *_, high = sorted(_exp(sign * end) for end in ends)
-        ratio = _exp(sign * centre)
+            low, *_, high = sorted(finite_exp(sign * end) for end in ends)
+        ratio = finite_exp(sign * centre)
         return Comparison(
             self.run, self.against, self.metric, ratio, low, high, self.pairs, self.paired, self.counts_processes
         )
@@ -123,9 +123,8 @@ def contrast(
         length = min(max(map(_reach, side)) for side in sides)
         found.parts = [_alone(side, metric, each, length) for side, each in zip(sides, allowances, strict=True)]
         found.pairs, found.paired = min(map(len, sides)), False
-        found.counts_processes = min(len({each.slice.process for each in side}) for side in sides) >= enough_processes(
-            found.known
-        )
+        processes = min(len({each.slice.process for each in side}) for side in sides)
+        found.counts_processes = processes >= enough_processes(found.known)
     elif found.side_by_side:
         _side_by_side(found, pairs, allowances)
     else:
@@ -281,7 +280,9 @@ def level(
         return None
     centre = _sign(metric) * estimate.centre
     return (
-        (_exp(centre), None, None) if margin is None else (_exp(centre), _exp(centre - margin), _exp(centre + margin))
+        (finite_exp(centre), None, None)
+        if margin is None
+        else (finite_exp(centre), finite_exp(centre - margin), finite_exp(centre + margin))
     )
 
 
@@ -289,7 +290,7 @@ def _sign(metric: Metric) -> int:
     return -1 if metric in RATES else 1
 
 
-def _exp(log: float) -> float:
+def finite_exp(log: float) -> float:
     return math.exp(max(-_WIDEST, min(log, _WIDEST)))
 
 
